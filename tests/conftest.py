@@ -1,0 +1,14 @@
+"""Fixtures for the whole suite."""
+
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data and R references that lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public data in ../shared, which is not part of the repository")
+    return folder
