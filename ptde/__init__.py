@@ -1,0 +1,1 @@
+"""Find genes whose expression changes along single-cell pseudotime."""

@@ -1,0 +1,140 @@
+"""Match labelled inputs to the cells and genes of the counts."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from ptde.counts import Counts
+
+GENES_IN_ROWS = "The counts seem to have genes in rows: pass cells x genes (counts.T)."
+
+
+def near_matches(name: object, known: Iterable[object]) -> str:
+    """Return a sentence that lists the known names most like a misspelt one."""
+    names = {str(item).casefold(): str(item) for item in known}
+    close = difflib.get_close_matches(str(name).casefold(), names, n=5)
+    if close:
+        return f"Did you mean {' or '.join(repr(names[key]) for key in close)}?"
+    if not names:
+        return "There are none."
+    first = ", ".join(map(repr, list(names.values())[:8]))
+    return f"The names are {first}{', ...' if len(names) > 8 else ''}."
+
+
+def has_labels(index: pd.Index[Any]) -> bool:
+    """Tell an index of names from pandas' default 0, 1, 2, ..."""
+    return not (index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))))
+
+
+def obs_columns(counts: Counts, names: str | list[str], what: str) -> pd.DataFrame:
+    """Look up columns of an AnnData's `obs`."""
+    if counts.obs is None:
+        raise ValueError(f"{what}={names!r} names an obs column, but counts is not an AnnData.")
+    names = [names] if isinstance(names, str) else names
+    for name in names:
+        if name not in counts.obs.columns:
+            hint = near_matches(name, counts.obs.columns)
+            raise ValueError(f"{what}: there is no obs column {name!r}. {hint}")
+    return counts.obs[names]
+
+
+def gene_positions(counts: Counts, genes: Any) -> NDArray[np.intp]:
+    """Find genes given as names, positions or a mask. A repeated name selects each copy."""
+    names = counts.gene_names
+    if genes is None:
+        return np.arange(len(names))
+    if isinstance(genes, pd.Series) and genes.dtype.kind == "b":
+        if has_labels(genes.index) and has_labels(names) and not genes.index.equals(names):
+            genes = genes.index[genes.to_numpy(bool)]
+    if isinstance(genes, set | frozenset):
+        return np.sort(gene_positions(counts, list(genes)))
+    wanted = pd.Index(list(genes) if pd.api.types.is_list_like(genes) else [genes])
+    if wanted.dtype.kind == "b":
+        if len(wanted) != len(names):
+            raise ValueError(f"genes is a mask of {len(wanted)} for {len(names)} genes.")
+        positions = np.flatnonzero(wanted)
+    elif wanted.dtype.kind in "iu" and names.dtype.kind not in "iu":
+        positions = wanted.unique().to_numpy(np.intp)
+        if ((positions < 0) | (positions >= len(names))).any():
+            raise ValueError(f"genes holds positions outside 0 to {len(names) - 1}.")
+    else:
+        positions = _named_genes(counts, wanted.unique())
+    if not len(positions):
+        raise ValueError("genes selects no gene.")
+    return positions
+
+
+def _named_genes(counts: Counts, wanted: pd.Index[Any]) -> NDArray[np.intp]:
+    positions, missing = counts.gene_names.get_indexer_non_unique(wanted)
+    if len(missing):
+        name = wanted[missing].tolist()[0]
+        more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
+        in_rows = isinstance(name, str) and name in counts.cell_names
+        hint = GENES_IN_ROWS if in_rows else near_matches(name, counts.gene_names)
+        raise ValueError(f"There is no gene {name!r}{more}. {hint}")
+    return np.asarray(positions, dtype=np.intp)
+
+
+def as_table(values: Any, what: str) -> pd.DataFrame:
+    """Turn a vector or a cells x columns table into a DataFrame of floats."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    if isinstance(values, dict):
+        values = pd.Series(values) if np.ndim(next(iter(values.values()), 0)) == 0 else values
+    elif not isinstance(values, pd.Series | pd.DataFrame):
+        if np.ndim(values) not in (1, 2):
+            raise TypeError(
+                f"{what} must be one number for each cell, or a table with cells in rows; "
+                f"got a {type(values).__name__} of shape {np.shape(values)}."
+            )
+        values = np.asarray(values)
+    try:
+        return pd.DataFrame(values).astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must hold numbers: {error}.") from None
+
+
+def align(table: pd.DataFrame, cells: pd.Index[Any], what: str) -> pd.DataFrame:
+    """Put a table's rows in the order of `cells`, with NaN for the cells that it lacks.
+
+    Rows are matched by label where both sides have labels, and otherwise by position.
+    """
+    index = table.index
+    if index.equals(cells):
+        return table
+    # Integer labels on one side refer to the other's 0, 1, 2, ... where they fit: a
+    # sorted or filtered Series keeps them.
+    numbered = index.dtype.kind in "iu" and cells.dtype.kind in "iu"
+    fits = numbered and (
+        index.isin(cells).all() and (len(index) == len(cells) or has_labels(index))
+    )
+    if not fits and not (has_labels(index) and has_labels(cells)):
+        if len(index) != len(cells):
+            raise ValueError(f"{what} has {len(index)} rows, but there are {len(cells)} cells.")
+        return table.set_axis(cells)
+    if index.dtype.kind != cells.dtype.kind:
+        index, known = index.astype(str), cells.astype(str)
+    else:
+        known = cells
+    _check_labels(index, known, what)
+    return table.set_axis(index).reindex(known).set_axis(cells)
+
+
+def _check_labels(index: pd.Index[Any], cells: pd.Index[Any], what: str) -> None:
+    if index.has_duplicates:
+        raise ValueError(f"{what} repeats the cell {index[index.duplicated()].tolist()[0]!r}.")
+    if cells.has_duplicates:
+        name = cells[cells.duplicated()].tolist()[0]
+        raise ValueError(f"{what} cannot be matched by label: two cells are named {name!r}.")
+    unknown = index[~index.isin(cells)].tolist()
+    if unknown:
+        more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
+        hint = near_matches(unknown[0], cells)
+        raise ValueError(f"{what} has the unknown cell {unknown[0]!r}{more}. {hint}")
