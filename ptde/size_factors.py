@@ -1,0 +1,250 @@
+"""Size factors from the genes that stay level along pseudotime.
+
+One sweep over the counts pools cells that are close in pseudotime. The pools show how noisy each
+gene is and how likely it is to be stable, which gives it a weight. A second sweep takes each
+cell's weighted total.
+
+Every sum runs in a fixed order and none goes through BLAS, so the result does not depend on the
+container, its blocks or the number of threads.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ptde.counts import Counts
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+T = TypeVar("T")
+
+MIN_GENES = 50
+_BINS = 9  # along one lineage
+_POOLS = 16  # in one bin
+_MIN_EFFECTIVE_COUNT = 10
+_MIN_DISPERSION = 0.1  # 1 / theta; bounds the say of any one gene
+_START_SHARE = 0.6
+_MIN_STABLE_SHARE = 0.2
+_MAX_STEPS = 100
+_MAX_THREADS = 4  # each holds a block, and more only wait for memory
+_PRIOR = 10
+
+
+def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
+    """Return a size factor for each cell: geometric mean 1, and 0 for a cell with no counts.
+
+    `pseudotime` is cells x lineages, NaN outside a lineage. Only its order is used.
+    """
+    _require_genes(counts.shape[1], "genes")
+    pool_of_cell, bin_of_pool = _pool_cells(pseudotime)
+    sums = _sum_pools(counts, pool_of_cell, bin_of_pool.size, n_threads)
+    seen = np.flatnonzero(sums.any(axis=0))
+    _require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
+    filled = np.flatnonzero(sums.any(axis=1))
+    sums = sums[np.ix_(filled, seen)]
+    weights = np.zeros(counts.shape[1])
+    weights[seen] = _weigh_genes(sums, pd.factorize(bin_of_pool[filled])[0], pool_of_cell)
+    one_count = np.average(weights[seen], weights=weights[seen] * sums.sum(axis=0))
+    return _cell_factors(counts, weights, one_count, n_threads)
+
+
+def _require_genes(n_genes: int, what: str) -> None:
+    if n_genes < MIN_GENES:
+        raise ValueError(
+            f"Size factors cannot be estimated from {n_genes} {what}; that takes {MIN_GENES}. "
+            "Pass size_factors= with one value a cell (such as its total over all genes), "
+            "or size_factors=None for no offset."
+        )
+
+
+def _pool_cells(pseudotime: Floats) -> tuple[Ints, Ints]:
+    """Return each cell's pool (-1 outside every lineage) and each pool's bin.
+
+    A cell that lineages share is pooled with the largest of them.
+    """
+    member = np.isfinite(pseudotime)
+    code = np.full(len(pseudotime), -1)
+    for lineage in np.argsort(-member.sum(axis=0), kind="stable"):
+        cells = member[:, lineage] & (code < 0)
+        if cells.any():
+            n_bins = round(_BINS * cells.sum() / member[:, lineage].sum())
+            bins, pools = _deal(pseudotime[cells, lineage], n_bins | 1)
+            code[cells] = (lineage * _BINS + bins) * _POOLS + pools
+    pooled = code >= 0
+    code[pooled], codes = pd.factorize(code[pooled])
+    return code, codes // _POOLS
+
+
+def _deal(time: Floats, n_bins: int) -> tuple[Ints, Ints]:
+    """Cut cells into an odd number of equal-count bins, and deal each bin's cells into pools.
+
+    Ties share a bin. Ranks count from the middle, so that direction makes no difference.
+    """
+    series = pd.Series(time)
+    rank = series.rank().to_numpy() - (time.size + 1) / 2
+    among_ties = (series.rank(method="first") - series.rank(method="min")).to_numpy()
+    bins = np.rint(rank * n_bins / time.size).astype(np.intp) + n_bins // 2
+    return bins, (np.abs(rank) + among_ties).astype(np.intp) % _POOLS
+
+
+def _sweep(
+    counts: Counts, work: Callable[[slice, scipy.sparse.csr_array], T], n_threads: int
+) -> Iterator[T]:
+    """Apply `work` to each block of cells, as float64 CSR, and yield the results in order."""
+
+    def run(item: tuple) -> T:
+        return work(item[0], scipy.sparse.csr_array(item[1], dtype=np.float64))
+
+    blocks = iter(counts.row_blocks())
+    if n_threads == 1:
+        yield from map(run, blocks)
+        return
+    with ThreadPoolExecutor(n_threads) as executor:
+        while batch := list(islice(blocks, min(n_threads, _MAX_THREADS))):
+            yield from executor.map(run, batch)
+
+
+def _sum_pools(counts: Counts, pool_of_cell: Ints, n_pools: int, n_threads: int) -> Floats:
+    """Sum the counts into pools x genes."""
+    n_genes = counts.shape[1]
+    starts = pool_of_cell % (n_pools + 1) * n_genes  # a spare row takes the cells in no pool
+
+    def locate(rows: slice, block: scipy.sparse.csr_array) -> tuple[Ints, Floats]:
+        places = np.repeat(starts[rows], np.diff(block.indptr))
+        places += block.indices
+        return places, block.data
+
+    sums = np.zeros((n_pools + 1) * n_genes)
+    for places, values in _sweep(counts, locate, n_threads):
+        np.add.at(sums, places, values)
+    return sums.reshape(-1, n_genes)[:-1]
+
+
+def _cell_factors(counts: Counts, weights: Floats, one_count: float, n_threads: int) -> Floats:
+    """Take weighted totals. A cell with under half a stable count gets its plain total, scaled."""
+    ones = np.ones_like(weights)
+    blocks = _sweep(counts, lambda _, block: (block @ weights, block @ ones), n_threads)
+    stable, plain = np.hstack(list(blocks))
+    factors = np.where(stable < one_count / 2, plain * (stable.sum() / plain.sum()), stable)
+    return factors / np.exp(np.log(factors[factors > 0]).mean())
+
+
+def _weigh_genes(sums: Floats, bin_of_pool: Ints, pool_of_cell: Ints) -> Floats:
+    """Return the weight of one count of each gene: its chance of being stable over its noise."""
+    binned = _sum_bins(sums, bin_of_pool)
+    total = binned.sum(axis=0)
+    # A gene's total is as precise as a Poisson count of this size.
+    effective = total / _variance_ratios(sums, bin_of_pool, total / (pool_of_cell >= 0).sum())
+    used = effective >= min(_MIN_EFFECTIVE_COUNT, np.sort(effective)[-MIN_GENES])
+    profiles = binned[:, used] / total[used]
+    profiles = profiles[profiles.any(axis=1)]
+    say = effective[used]
+    if len(profiles) > 1:
+        say = _stable_precisions(profiles, say)
+    weights = np.zeros_like(total)
+    weights[used] = say / total[used]
+    return weights
+
+
+def _sum_bins(sums: Floats, bin_of_pool: Ints) -> Floats:
+    return np.stack([sums[bin_of_pool == b].sum(axis=0) for b in range(bin_of_pool.max() + 1)])
+
+
+def _variance_ratios(sums: Floats, bin_of_pool: Ints, mean: Floats) -> Floats:
+    """Return each gene's variance over its mean, from the pools' scatter within their bins."""
+    binned = _sum_bins(sums, bin_of_pool)
+    scale = binned.sum(axis=0) * max(len(sums) - len(binned), 1)
+    ratios = 1 + mean
+    for _ in range(3):
+        depth = np.einsum("pg,g->p", sums, 1 / ratios)
+        share = depth / _sum_bins(depth, bin_of_pool)[bin_of_pool]
+        residuals = sums - share[:, None] * binned[bin_of_pool]
+        pearson = np.einsum("pg,pg,p->g", residuals, residuals, depth.sum() / depth) / scale
+        ratios = np.maximum(pearson, 1 + _MIN_DISPERSION * mean)
+    return ratios
+
+
+def _stable_precisions(profiles: Floats, effective: Floats) -> Floats:
+    """Return each gene's precision times its chance of being stable.
+
+    A profile is a gene's share of its counts in each bin. Its deviation u from the consensus is
+    N(0, v I) if the gene is stable, and N(centre, spread + v I) if not. EM fits that mixture with
+    the consensus. Learning how the other genes change is what keeps many small changes in one
+    direction from dragging the consensus with them, as they drag any trimmed mean.
+    """
+    consensus, stable = _trimmed_consensus(profiles, effective)
+    u = _deviations(profiles, consensus)
+    centre, spread = _moments(u, (1 - stable) * effective)
+    for _ in range(_MAX_STEPS):
+        variance = 1 / effective + _slack(u, effective)
+        stable, centre, spread = _mixture_step(u, variance, stable, centre, spread)
+        previous, consensus = consensus, _consensus(profiles, stable / variance)
+        u = _deviations(profiles, consensus)
+        if np.sum((consensus - previous) ** 2 / consensus) < 1e-7 * variance.min():
+            break
+    return stable / variance
+
+
+def _consensus(profiles: Floats, weights: Floats) -> Floats:
+    mean = np.einsum("bg,g->b", profiles, weights) / weights.sum()
+    return np.maximum(mean, 1e-9)
+
+
+def _deviations(profiles: Floats, consensus: Floats) -> Floats:
+    """Pearson residuals; a stable gene's have variance 1 / its effective count."""
+    return (profiles - consensus[:, None]) / np.sqrt(consensus)[:, None]
+
+
+def _trimmed_consensus(profiles: Floats, effective: Floats) -> tuple[Floats, Floats]:
+    """From the median profile, repeatedly average the genes nearest the consensus."""
+    consensus = np.median(profiles + 0.5 / effective, axis=1)
+    consensus /= consensus.sum()
+    for _ in range(10):
+        distance = effective * np.sum(_deviations(profiles, consensus) ** 2, axis=0)
+        kept = np.where(distance <= np.quantile(distance, _START_SHARE), 0.999, 0.001)
+        consensus = _consensus(profiles, kept * effective)
+    return consensus, kept
+
+
+def _slack(u: Floats, effective: Floats) -> float:
+    """Return the variance to allow beyond noise so that enough of the precise genes are stable.
+
+    It is zero unless nearly every gene changes, as in a selected panel or with very many cells.
+    """
+    excess = np.einsum("bg,bg->g", u, u) / (len(u) - 1) - 1 / effective
+    return max(0.0, np.quantile(excess[effective >= np.median(effective)], _MIN_STABLE_SHARE))
+
+
+def _moments(u: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    weights = weights / weights.sum()
+    mean = np.einsum("bg,g->b", u, weights)
+    centred = u - mean[:, None]
+    return mean, np.einsum("ag,bg->ab", centred * weights, centred)
+
+
+def _mixture_step(
+    u: Floats, variance: Floats, stable: Floats, centre: Floats, spread: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Update each gene's chance of being stable, and the law of the other genes' changes."""
+    scales, axes = np.linalg.eigh(spread)
+    scales = np.maximum(scales, 0)[:, None]
+    z = np.einsum("ba,bg->ag", axes, u - centre[:, None])
+    total = scales + variance
+    share = max(0.5, (stable.sum() + _PRIOR) / (stable.size + _PRIOR + 1))
+    log_odds = np.log(share / (1 - share)) + 0.5 * np.sum(
+        z**2 / total + np.log(total / variance) - u**2 / variance, axis=0
+    )
+    stable = 1 / (1 + np.exp(-np.clip(log_odds, -300, 30)))
+    # Were a gene changing, its true change would have mean (scales / total) z and variance
+    # (scales / total) v along each axis.
+    shrink = scales / total
+    shift, scatter = _moments(shrink * z, 1 - stable)
+    scatter += np.diag(np.average(shrink * variance, axis=1, weights=1 - stable))
+    centre = centre + np.einsum("ba,a->b", axes, shift)
+    return stable, centre, np.einsum("ac,dc->ad", np.einsum("ab,bc->ac", axes, scatter), axes)
