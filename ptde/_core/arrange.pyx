@@ -1,0 +1,97 @@
+"""Put cells and genes in the order in which the kernel reads them."""
+
+from cython cimport floating
+from libc.stdint cimport int32_t, uint8_t
+
+import numpy as np
+
+ctypedef fused precision:
+    float
+    double
+
+
+cdef inline int find_interval(const double[::1] knots, double time) noexcept nogil:
+    cdef int j, interval = 0
+    for j in range(1, knots.shape[0] - 1):
+        interval += knots[j] <= time
+    return interval
+
+
+def sort_cells(
+    const int32_t[::1] rows,
+    const double[::1] time,
+    const double[::1] knots,
+    const int32_t[::1] levels,
+    int n_levels,
+    const double[::1] weights,
+):
+    """Sort cells into runs by knot interval, then level.
+
+    Returns the runs' starts, the sorted rows, each cell's position u in [−1, 1] within its
+    interval, and each interval's moments Σ weight uᵏ for k ≤ 6.
+    """
+    cdef Py_ssize_t i, n = rows.shape[0], n_intervals = knots.shape[0] - 1
+    result = (
+        np.zeros(n_intervals * n_levels + 1, np.int32),
+        np.empty(n, np.int32),
+        np.empty(n, np.float32),
+        np.zeros((n_intervals, 7)),
+    )
+    cdef int32_t[::1] starts = result[0], sorted_rows = result[1]
+    cdef float[::1] position = result[2]
+    cdef double[:, ::1] moments = result[3]
+    cdef uint8_t[::1] interval = np.empty(n, np.uint8)
+    cdef int j, k, run
+    cdef float u
+    cdef double term
+    with nogil:
+        for i in range(n):
+            interval[i] = find_interval(knots, time[i])
+            starts[interval[i] * n_levels + levels[rows[i]]] += 1
+        for i in range(1, starts.shape[0]):
+            starts[i] += starts[i - 1]
+        for i in range(n - 1, -1, -1):
+            j = interval[i]
+            run = j * n_levels + levels[rows[i]]
+            starts[run] -= 1
+            u = 2 * (time[i] - knots[j]) / (knots[j + 1] - knots[j]) - 1
+            sorted_rows[starts[run]], position[starts[run]] = rows[i], u
+            term = 1 if weights is None else weights[rows[i]]
+            for k in range(7):
+                moments[j, k] += term
+                term *= u
+    return result
+
+
+def pack_genes(
+    const floating[:, :] values,
+    const double[::1] shift,
+    precision[:, :, ::1] blocks,
+    uint8_t[::1] has_fractions,
+):
+    """Copy cells × genes, less a shift, to block × cell × lane; spare lanes repeat a gene."""
+    cdef Py_ssize_t block, cell, lane, gene, lanes = blocks.shape[2], last = values.shape[1] - 1
+    cdef precision y
+    cdef bint found
+    with nogil:
+        for block in range(blocks.shape[0]):
+            found = False
+            for cell in range(values.shape[0]):
+                for lane in range(lanes):
+                    gene = min(block * lanes + lane, last)
+                    y = values[cell, gene] - shift[gene]
+                    blocks[block, cell, lane] = y
+                    found |= (y > 0) & (y < 1)
+            has_fractions[block] = found
+
+
+def column_means(const floating[:, :] values):
+    """Means summed in cell order, so that they do not depend on the array's layout."""
+    result = np.zeros(values.shape[1])
+    cdef double[::1] total = result
+    cdef Py_ssize_t cell, gene
+    with nogil:
+        for cell in range(values.shape[0]):
+            for gene in range(values.shape[1]):
+                total[gene] += values[cell, gene]
+    return result / values.shape[0]

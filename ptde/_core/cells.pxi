@@ -1,0 +1,155 @@
+# Passes over the cells.
+
+cdef enum Purpose:
+    FIRST_STEP    # what a step needs, before there are leverages
+    STEP
+    INFORMATION   # the expected information at the estimates
+    REPORT        # that, and the likelihood
+
+
+cdef void interval_leverage(State* s, int interval, vec* sextic) noexcept nogil:
+    """The spline's part of xᵀVx as a polynomial in u. Also sets `projected`."""
+    cdef int j, k, q = s.cells.n_covariates
+    cdef vec cubic[4]
+    for j in range(s.p):
+        as_cubic(s, interval, s.covariance + j * s.p + q, cubic)
+        for k in range(4):
+            s.projected[k * s.p + j] = cubic[k]
+    zero(sextic, 7)
+    for j in range(4):
+        as_cubic(s, interval, s.projected + j * s.p + q, cubic)
+        for k in range(4):
+            sextic[j + k] += cubic[k]
+
+
+cdef void prepare_leverage(State* s) noexcept nogil:
+    """Expand (x − c)ᵀV(x − c) for each level: c becomes −2Vc, and cᵀVc joins its variance."""
+    cdef vec* centre
+    cdef int level, j
+    for level in range(s.cells.n_levels):
+        centre = s.centre + level * s.p
+        for j in range(s.p):
+            s.step[j] = dot(s.covariance + j * s.p, centre, s.p)
+        s.level_variance[level] += dot(s.step, centre, s.p)
+        for j in range(s.p):
+            centre[j] = -(2.0 * s.step[j])
+
+
+cdef void add_covariate_leverage(State* s, const vec* linear) noexcept nogil:
+    cdef Tile* tile = &s.tile
+    cdef vec cubic[4]
+    cdef vec total
+    cdef int i, j, k
+    for j in range(s.cells.n_covariates):
+        for k in range(4):
+            cubic[k] = 2.0 * s.projected[k * s.p + j]
+        cubic[0] += linear[j]
+        for i in range(tile.size):
+            total = evaluate(tile, cubic, 4, i) + s.covariance[j * s.p + j] * covariate(s, j, i)
+            for k in range(j):
+                total += 2.0 * s.covariance[j * s.p + k] * covariate(s, k, i)
+            tile.term[i] += total * covariate(s, j, i)
+
+
+cdef void add_leverage(State* s, int interval, const vec* sextic) noexcept nogil:
+    # With h the leverage and a the expected weight:
+    #     ∂w/∂η = w (1 − 2φa),   ∂w/∂φ = a (score + a − 2w).
+    cdef Tile* tile = &s.tile
+    cdef const vec* linear = s.centre + tile.level * s.p
+    cdef vec poly[7]
+    cdef vec h, a, w, twice_phi = 2.0 * s.phi, trace = splat(0)
+    cdef int i, k, size = tile.size
+    cdef bint weighted = s.weighted
+    zero(poly, 7)
+    as_cubic(s, interval, linear + s.cells.n_covariates, poly)
+    poly[0] += s.level_variance[tile.level]
+    for k in range(7):
+        poly[k] += sextic[k]
+    for i in range(size):
+        tile.term[i] = evaluate(tile, poly, 7, i)
+    add_covariate_leverage(s, linear)
+    for i in range(size):
+        h, a, w = weigh(tile, weighted, i, tile.term[i]), tile.expected[i], tile.observed[i]
+        trace += h * a * (tile.score[i] + a - 2.0 * w)
+        tile.term[i] = h * w * (1.0 - twice_phi * a)
+    s.dispersion.trace += trace
+    add_to_vector(s, &s.tilt, tile.term)
+
+
+cdef void add_nb_step(State* s, Purpose purpose, int interval, const vec* sextic) noexcept nogil:
+    cdef Tile* tile = &s.tile
+    cdef int i
+    if s.weighted:
+        add_dispersion(s, True)
+    else:
+        add_dispersion(s, False)
+    if s.block.has_fractions:
+        add_fractions(s)
+    if purpose == STEP:
+        add_leverage(s, interval, sextic)
+    for i in range(tile.size):
+        tile.term[i] = tile.score[i] * tile.expected[i]
+    apply_prior(s, tile.term)
+    add_to_vector(s, &s.coupling, tile.term)
+
+
+cdef void add_tile(State* s, Purpose purpose, int interval, const vec* sextic) noexcept nogil:
+    cdef Tile* tile = &s.tile
+    if s.weighted:
+        load_prior(s)
+    if s.cells.family == GAUSSIAN:
+        gaussian_terms(s)
+    else:
+        nb_terms(s)
+        if purpose == REPORT:
+            add_nb_likelihood(s)
+        if purpose >= INFORMATION:
+            apply_prior(s, tile.expected)
+            add_to_matrix(s, &s.information, tile.expected, interval)
+            return
+        add_nb_step(s, purpose, interval, sextic)
+    apply_prior(s, tile.score)
+    apply_prior(s, tile.observed)
+    add_to_vector(s, &s.score, tile.score)
+    add_to_matrix(s, &s.information, tile.observed, interval)
+
+
+cdef void add_interval(State* s, Purpose purpose, int interval) noexcept nogil:
+    cdef const int32_t* starts = s.design.starts + interval * s.cells.n_levels
+    cdef vec curve[4]
+    cdef vec sextic[7]
+    cdef int level, first
+    as_cubic(s, interval, s.beta + s.cells.n_covariates, curve)
+    if purpose == STEP:
+        interval_leverage(s, interval, sextic)
+    for level in range(s.cells.n_levels):
+        first = starts[level]
+        while first < starts[level + 1]:
+            load_tile(s, first, min(<int>TILE, starts[level + 1] - first), level)
+            predict(s, curve)
+            add_tile(s, purpose, interval, sextic)
+            first += TILE
+    close_matrix(s, &s.information, interval)
+    if purpose < INFORMATION:
+        close_vector(s, &s.score, interval)
+        close_vector(s, &s.tilt, interval)
+        close_vector(s, &s.coupling, interval)
+
+
+cdef void visit_cells(State* s, Purpose purpose) noexcept nogil:
+    """One pass. It leaves every sum with the intercepts eliminated."""
+    cdef int interval
+    clear_matrix(s, &s.information)
+    clear_vector(s, &s.score)
+    clear_vector(s, &s.tilt)
+    clear_vector(s, &s.coupling)
+    memset(&s.dispersion, 0, sizeof(DispersionSum))
+    s.sum_of_squares = s.log_likelihood = splat(0)
+    if purpose == STEP:
+        prepare_leverage(s)
+    for interval in range(s.design.n_intervals):
+        add_interval(s, purpose, interval)
+    centre_matrix(s, &s.information)
+    centre_vector(s, &s.score)
+    centre_vector(s, &s.tilt)
+    centre_vector(s, &s.coupling)

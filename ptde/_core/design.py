@@ -1,0 +1,114 @@
+"""What a fit is made to: the cells' fixed terms, and where each fit puts them in pseudotime."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ptde._core import arrange, batch, task
+from ptde._core.spline import MAX_KNOTS, MIN_KNOTS, Array, Basis, smooth_bases
+
+_FAMILIES = {"nb": task.Family.NB, "gaussian": task.Family.GAUSSIAN}
+_NO_SPLINE = Basis(np.empty((1, 4, 0)), np.empty((2, 0)), np.empty(0), np.empty(0), 0)
+_CELLS_WORTH_A_THREAD = 5000
+
+
+class Model:
+    """What stays with the cells: η = offset + intercept[level] + covariates · γ + f(time)."""
+
+    def __init__(
+        self,
+        offset: ArrayLike,
+        family: str = "nb",
+        weights: ArrayLike | None = None,
+        levels: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+        cyclic: bool = False,
+    ) -> None:
+        self.family, self.cyclic = family, cyclic
+        self.offset = np.ascontiguousarray(offset, float)
+        n = len(self.offset)
+        self.weights = None if weights is None else np.ascontiguousarray(weights, float)
+        self.levels = np.ascontiguousarray(np.zeros(n) if levels is None else levels, np.int32)
+        self.n_levels = int(self.levels.max()) + 1
+        given = np.empty((n, 0)) if covariates is None else np.asarray(covariates, float)
+        lengths = {n, len(self.levels), len(given), n if weights is None else np.size(weights)}
+        if len(lengths) > 1 or self.levels.min() < 0:
+            raise ValueError("Each term of a model needs one valid entry for each cell.")
+        self.centre = given.mean(axis=0)
+        self.spread = np.maximum(np.abs(given - self.centre).max(axis=0), np.finfo(float).tiny)
+        self.columns = np.ascontiguousarray(((given - self.centre) / self.spread).T)
+
+    @cached_property
+    def flat(self) -> "Designs":
+        """The design with every cell and no pseudotime, whose fit starts all the others."""
+        n = len(self.offset)
+        return Designs(self, lambda _: Draw(np.arange(n), np.zeros(n), np.array([0.0, 1.0])), 1)
+
+
+class Draw(NamedTuple):
+    """One fit's cells: `rows[i]` sits at `time[i]`. Times and knots run from 0 to 1."""
+
+    rows: NDArray[np.integer]
+    time: Array
+    knots: Array
+
+
+class _Layout(NamedTuple):
+    starts: NDArray[np.int32]
+    rows: NDArray[np.int32]
+    position: NDArray[np.float32]
+    moments: Array
+    knots: Array
+
+
+def _lay_out(model: Model, draw: Draw) -> _Layout:
+    rows = np.ascontiguousarray(draw.rows, np.int32)
+    time, knots = np.ascontiguousarray(draw.time, float), np.ascontiguousarray(draw.knots, float)
+    if len(rows) != len(time) or rows.view(np.uint32).max() >= len(model.offset):
+        raise ValueError("A draw needs one time for each row, and rows that the model has.")
+    if not 2 <= len(knots) <= MAX_KNOTS:
+        raise ValueError(f"A spline needs {MIN_KNOTS} to {MAX_KNOTS} knots, not {len(knots)}.")
+    runs = arrange.sort_cells(rows, time, knots, model.levels, model.n_levels, model.weights)
+    return _Layout._make((*runs, knots))
+
+
+class Designs:
+    """The designs of `count` fits. `draw(b)` gives each, and may be called from any thread."""
+
+    def __init__(
+        self, model: Model, draw: Callable[[int], Draw], count: int, n_threads: int = 1
+    ) -> None:
+        self.model, self.count = model, count
+        if n_threads > 1 and len(model.offset) >= _CELLS_WORTH_A_THREAD:
+            with ThreadPoolExecutor(n_threads) as pool:
+                self.layouts = list(pool.map(lambda b: _lay_out(model, draw(b)), range(count)))
+        else:
+            self.layouts = [_lay_out(model, draw(b)) for b in range(count)]
+        self.bases = [_NO_SPLINE] * count
+        sizes = np.array([len(layout.knots) for layout in self.layouts])
+        for size in np.unique(sizes[sizes >= MIN_KNOTS]):
+            group = np.flatnonzero(sizes == size)
+            knots = np.stack([self.layouts[b].knots for b in group])
+            moments = np.stack([self.layouts[b].moments for b in group])
+            for b, basis in zip(group, smooth_bases(knots, moments, model.cyclic), strict=True):
+                self.bases[b] = basis
+
+    def only(self, b: int) -> "Designs":
+        """Design `b` alone."""
+        one = copy(self)
+        one.count, one.layouts, one.bases = 1, [self.layouts[b]], [self.bases[b]]
+        return one
+
+    @cached_property
+    def table(self) -> Any:
+        """The same, as the kernel reads it."""
+        family = _FAMILIES[self.model.family]
+        return batch.DesignTable(self.model, family, self.layouts, self.bases)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "table"}

@@ -1,0 +1,94 @@
+# The update of the dispersion φ = 1/θ.
+#
+# With r = (y − μ) / (θ + μ), v = 1 / (θ + y) and E(1/x) = log x − ψ(x) − 1/(2x),
+#     φ² ∂ℓ/∂φ = A − B,   A = Σ r − log(1 + r),   B = Σ φ y v / 2 + E(φ) − E(v).
+# Both sums are positive and keep their digits as φ → 0. B / A is close to linear in φ, so
+# Newton's method is applied to that ratio.
+
+cdef inline void horner(vec* q, vec* slope, vec v, double coefficient) noexcept nogil:
+    slope[0] = slope[0] * v + q[0]
+    q[0] = q[0] * v + splat(coefficient)
+
+
+cdef inline vec excess_below_1(vec v, vec* slope) noexcept nogil:
+    # E(v) and E′(v) on [0, 1], from the Chebyshev interpolant q of E(v) / v².
+    cdef vec q, dq
+    if SINGLE:
+        dq = splat(0.00297367036857)
+        q = dq * v + splat(-0.00917486237313)
+        horner(&q, &dq, v, 9.0840240963e-05)
+        horner(&q, &dq, v, 0.0833309393217)
+    else:
+        dq = splat(-0.000455498639481)
+        q = dq * v + splat(0.00281832325659)
+        horner(&q, &dq, v, -0.00755342584537)
+        horner(&q, &dq, v, 0.0110881318199)
+        horner(&q, &dq, v, -0.00859530166757)
+        horner(&q, &dq, v, 0.00110279433319)
+        horner(&q, &dq, v, 0.00379504948579)
+        horner(&q, &dq, v, 1.64176864549e-05)
+        horner(&q, &dq, v, -0.0083341772475)
+        horner(&q, &dq, v, 1.83705232174e-08)
+        horner(&q, &dq, v, 0.0833333332596)
+    slope[0] = (dq * v + (q + q)) * v
+    return q * (v * v)
+
+
+cdef inline vec excess(vec v, vec* slope) noexcept nogil:
+    # Above 1, by ψ's recurrence: E(v) = E(v′) + (v + v′) / 2 − log(1 + v), v′ = v / (1 + v).
+    cdef mask large = less(splat(1), v)
+    cdef vec inverse = reciprocal(v + 1.0)
+    cdef vec result = excess_below_1(where(large, v * inverse, v), slope)
+    slope[0] = where(large, (slope[0] + 0.5) * inverse * inverse + 0.5 - inverse, slope[0])
+    return where(large, result + 0.5 * (v + v * inverse) - vlog1p(v), result)
+
+
+cdef inline void add_dispersion(State* s, bint weighted) noexcept nogil:
+    cdef Tile* tile = &s.tile
+    cdef const int32_t* rows = tile.rows
+    cdef DispersionSum total
+    cdef vec theta = reciprocal(s.phi), phi = s.phi, y, v, share, slope, present, score
+    cdef int i, size = tile.size
+    memset(&total, 0, sizeof(total))
+    for i in range(size):
+        total.misfit -= weigh(tile, weighted, i, log1pmx(phi * tile.score[i], tile.ratio[i]))
+        total.sensitivity += weigh(tile, weighted, i, tile.observed[i]) * tile.expected[i]
+    for i in range(size):
+        y, score = s.y[rows[i]], tile.score[i]
+        v = reciprocal(theta + y)
+        share = y * v
+        total.misfit_slope += weigh(tile, weighted, i, score * score) * v
+        total.share += weigh(tile, weighted, i, share)
+        total.share_squared += weigh(tile, weighted, i, share) * share
+        present = where(less(splat(0), y), weigh(tile, weighted, i, splat(1)), splat(0))
+        v = vmin(v, splat(1))
+        total.nonzero += present
+        total.excess += present * excess_below_1(v, &slope)
+        total.excess_slope += present * slope * (v * v)
+    for i in range(<int>(sizeof(total) // sizeof(vec))):
+        (<vec*>&s.dispersion)[i] += (<vec*>&total)[i]
+
+
+cdef void add_fractions(State* s) noexcept nogil:
+    """Mend the sums for values between 0 and 1, the only ones at which v can pass 1."""
+    cdef vec theta = reciprocal(s.phi), y, v, present, slope, slope_at_1
+    cdef vec at_1 = excess_below_1(splat(1), &slope_at_1)
+    cdef int i
+    for i in range(s.tile.size):
+        y = value(s, i)
+        v = reciprocal(theta + y)
+        present = weigh(&s.tile, s.weighted, i, splat(1))
+        present = where(less(splat(0), y) & less(splat(1), v), present, splat(0))
+        s.dispersion.excess += present * (excess(v, &slope) - at_1)
+        s.dispersion.excess_slope += present * (slope * v * v - slope_at_1)
+
+
+cdef vec dispersion_step(const State* s, vec correction, vec sensitivity) noexcept nogil:
+    """Newton's step in φ towards ∂ℓ/∂φ + correction = 0."""
+    cdef const DispersionSum* total = &s.dispersion
+    cdef vec phi = s.phi, slope
+    cdef vec b = 0.5 * phi * total.share + total.nonzero * excess(phi, &slope) - total.excess
+    cdef vec b_slope = total.share - 0.5 * total.share_squared + total.nonzero * slope
+    b_slope -= total.excess_slope / (phi * phi)
+    slope = vmax(b_slope / b - total.misfit_slope / total.misfit, splat(0.05) * sensitivity)
+    return (total.misfit - b + phi * phi * correction) / (b * slope)

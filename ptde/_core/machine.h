@@ -1,0 +1,29 @@
+/* Primitives that Cython cannot spell: an atomic counter, and what the machine supports. */
+#ifndef PTDE_MACHINE_H
+#define PTDE_MACHINE_H
+
+#include <stdint.h>
+
+#ifdef _OPENMP
+#define HAVE_OPENMP 1
+#else
+#define HAVE_OPENMP 0
+#endif
+
+typedef int64_t counter;
+#ifdef _MSC_VER
+#include <intrin.h>
+#define fetch_and_add(value, amount) _InterlockedExchangeAdd64(value, amount)
+#else
+#define fetch_and_add(value, amount) __atomic_fetch_add(value, amount, __ATOMIC_RELAXED)
+#endif
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define cpu_has_avx512() (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+#else
+#define cpu_has_avx2() 0
+#define cpu_has_avx512() 0
+#endif
+
+#endif

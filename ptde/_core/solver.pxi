@@ -1,0 +1,151 @@
+# The fit. Each pass over the cells updates τ, β and φ together; the fixed point is a stationary
+# point of the REML criterion. A lane is frozen once it converges, so that a gene's result does
+# not depend on its neighbours.
+
+cdef enum:
+    EXPLORING_PASSES = 3  # later passes keep to the minimum in τ that these found
+
+
+cdef vec relax(Relaxation* memory, vec residual, bint adapt) noexcept nogil:
+    """Aitken's factor for a fixed-point step: it lengthens a creep and shortens a swing."""
+    cdef vec secant = memory.residual / (memory.residual - residual)
+    if adapt:
+        secant = where(less(splat(0), secant), vmin(secant, splat(2)), splat(1.5))
+        memory.factor = vmin(memory.factor * secant, splat(4))
+    memory.residual = residual
+    return memory.factor
+
+
+cdef vec relaxed_smoothing(State* s, vec origin, vec target, bint adapt) noexcept nogil:
+    cdef vec residual = vlog((target + origin) / (s.tau + origin))
+    cdef vec extra = (relax(&s.tau_relaxation, residual, adapt) - 1.0) * residual
+    extra = clip(extra, vmin(-residual, splat(-1)), vmax(-residual, splat(1)))
+    return vmax(splat(0), target + (target + origin) * (vexp(extra) - 1.0))
+
+
+cdef vec newton_step(State* s, vec tau) noexcept nogil:
+    """Set the steps that maximise the penalised working likelihood; return Σ w (Δη)²."""
+    cdef vec log_determinant = set_covariance(s, tau), size, mean_step
+    cdef int j, p = s.p
+    for j in range(p):
+        s.step[j] = dot(s.covariance + j * p, s.response, p)
+        if j >= s.n_free:
+            s.step[j] -= s.beta[j]
+    size = bilinear(s.step, s.information.gram, s.step, p)
+    for j in range(s.cells.n_levels):
+        mean_step = s.score.level[j] * s.level_variance[j]
+        s.intercept_step[j] = mean_step - dot(s.centre + j * p, s.step, p)
+        size += mean_step * s.score.level[j]
+        log_determinant += vlog(s.information.level[j] + tiny())
+    s.log_determinant = where(s.active, log_determinant, s.log_determinant)
+    return size
+
+
+cdef vec safe_length(const State* s) noexcept nogil:
+    """The share of the step to take. As |∂w/∂η| ≤ w, a step m > 1 in η is cut to 1 + log m."""
+    cdef vec cubic[4]
+    cdef vec curve = splat(0), largest = splat(0), even, odd
+    cdef int j, q = s.cells.n_covariates
+    for j in range(s.design.n_intervals):
+        as_cubic(s, j, s.step + q, cubic)
+        even, odd = cubic[0] + cubic[2], cubic[1] + cubic[3]
+        curve = vmax(curve, vabs(even) + vabs(odd))
+    for j in range(s.cells.n_levels):
+        largest = vmax(largest, vabs(s.intercept_step[j]))
+    for j in range(q):
+        largest += vabs(s.step[j])
+    largest = vmax(splat(1), largest + curve)
+    return (1.0 + vlog(largest)) / largest
+
+
+cdef void take_step(State* s, vec length, vec tau) noexcept nogil:
+    cdef int j
+    for j in range(s.p):
+        s.beta[j] = where(s.active, s.beta[j] + length * s.step[j], s.beta[j])
+    for j in range(s.cells.n_levels):
+        s.intercept[j] = where(
+            s.active, s.intercept[j] + length * s.intercept_step[j], s.intercept[j]
+        )
+    s.tau = where(s.active, tau, s.tau)
+
+
+cdef vec dispersion_correction(const State* s, vec length, vec curvature) noexcept nogil:
+    """What joins ∂ℓ/∂φ: REML's −½ d log|XᵀWX + λS| / dφ, and the effect of the step in β."""
+    cdef vec through_beta = bilinear(s.tilt.column, s.covariance, s.coupling.column, s.p)
+    cdef vec along_step = dot(s.coupling.column, s.step, s.p)
+    cdef vec mean_coupling
+    cdef int j
+    for j in range(s.cells.n_levels):
+        mean_coupling = s.coupling.level[j] * s.level_variance[j]
+        through_beta += mean_coupling * s.tilt.level[j]
+        along_step += mean_coupling * s.score.level[j]
+    along_step = length * (along_step - 0.5 * length * curvature)
+    return 0.5 * (through_beta - s.dispersion.trace) - along_step
+
+
+cdef vec update_dispersion(
+    State* s, vec length, vec step_size, vec weight, bint adapt
+) noexcept nogil:
+    """Move φ, and return the relative change that this makes in the weights."""
+    cdef vec sensitivity = s.dispersion.sensitivity / weight  # −d log w / dφ
+    cdef vec correction = dispersion_correction(s, length, sensitivity * step_size)
+    cdef vec change = dispersion_step(s, correction, sensitivity) * sensitivity
+    cdef vec phi
+    change = vmax((s.phi_floor - s.phi) * sensitivity, change)
+    change *= relax(&s.phi_relaxation, change, adapt)
+    change = clip(change, splat(-0.75), splat(3))
+    change = where(less(length, splat(1)), clip(change, splat(-0.3), splat(0.4)), change)
+    phi = clip(s.phi + change / sensitivity, s.phi_floor, splat(1e6))
+    change = (phi - s.phi) * sensitivity
+    s.phi = where(s.active, phi, s.phi)
+    return change
+
+
+cdef void improve(State* s, const Control* control, int done) noexcept nogil:
+    """One pass and one update; lanes that hardly moved become inactive."""
+    cdef Spectrum spectrum
+    cdef bint adapt = done > EXPLORING_PASSES
+    cdef vec weight = splat(0), tau, size, length, phi_change, tau_change, change
+    cdef int j
+    visit_cells(s, STEP if done else FIRST_STEP)
+    s.active &= less(splat(0), s.dispersion.nonzero)
+    for j in range(s.cells.n_levels):
+        weight += s.information.level[j]
+    find_spectrum(s, &spectrum)
+    tau = choose_smoothing(s, &spectrum, control.search, done < EXPLORING_PASSES)
+    tau = relaxed_smoothing(s, spectrum.origin, tau, adapt)
+    tau_change = (tau - s.tau) / (vmin(tau, s.tau) + spectrum.origin)
+    size = newton_step(s, tau)
+    length = safe_length(s)
+    phi_change = update_dispersion(s, length, size, weight, adapt)
+    take_step(s, length, tau)
+    s.passes += where(s.active, splat(1), splat(0))
+    change = size / weight + tau_change * tau_change + phi_change * phi_change
+    if done >= (1 if control.search == FROM_SCAN else EXPLORING_PASSES):
+        s.active &= ~less(change, splat(control.tolerance * control.tolerance))
+
+
+cdef void fit_counts(State* s, const Control* control) noexcept nogil:
+    cdef int done
+    for done in range(control.max_passes):
+        improve(s, control, done)
+        if not any_lane(s.active):
+            break
+    visit_cells(s, INFORMATION if control.brief else REPORT)
+    set_covariance(s, s.tau)
+
+
+cdef void fit_gaussian(State* s) noexcept nogil:
+    """The working likelihood is exact, so one pass is enough."""
+    cdef Spectrum spectrum
+    cdef vec n = splat(s.design.starts[s.design.n_intervals * s.cells.n_levels]), tau, rss
+    visit_cells(s, FIRST_STEP)
+    find_spectrum(s, &spectrum)
+    tau = choose_smoothing(s, &spectrum, FROM_SCAN, True)
+    newton_step(s, tau)
+    take_step(s, splat(1), tau)
+    s.phi = variance(&spectrum, tau)
+    # At the REML estimates, the residual sum of squares is (n − edf) σ².
+    rss = (n - effective_df(s)) * s.phi
+    s.log_likelihood = -(0.5 * n * (vlog(splat(2 * M_PI) * rss / n) + 1.0))
+    s.active = less(splat(0), splat(0))

@@ -1,0 +1,138 @@
+# The kernel's working memory. Matrices are square, row-major and p × p unless noted.
+
+cdef enum:
+    TILE = 48  # cells worked on at once; their terms stay in the first-level cache
+
+
+cdef struct Tile:
+    int size
+    int level
+    const int32_t* rows
+    real power[6][TILE]     # u, u², …, u⁶
+    vec prior[TILE]         # prior weight, where the cells have one
+    vec mean[TILE]          # μ
+    vec score[TILE]         # ∂ℓ/∂η
+    vec observed[TILE]      # w = −∂²ℓ/∂η²
+    vec expected[TILE]      # its expectation
+    vec ratio[TILE]         # (θ + y) / (θ + μ)
+    vec term[TILE]          # whatever is being summed
+    vec product[TILE]       # a term times a covariate
+
+
+cdef struct VectorSum:
+    # Σ v x, for a term v of each cell.
+    vec* level              # Σ v in each level
+    vec* column
+    vec moment[4]           # Σ v uᵏ in the current interval
+
+
+cdef struct MatrixSum:
+    # Σ w x xᵀ, for a weight w of each cell.
+    vec* level              # Σ w in each level
+    vec* cross              # level × p: Σ w x
+    vec* gram
+    vec moment[7]           # Σ w uᵏ in the current interval
+    vec* covariate_moment   # covariate × 4: Σ w z uᵏ in the current interval
+
+
+cdef struct DispersionSum:
+    # See dispersion.pxi.
+    vec misfit
+    vec misfit_slope
+    vec share
+    vec share_squared
+    vec nonzero
+    vec excess
+    vec excess_slope
+    vec sensitivity
+    vec trace
+
+
+cdef struct Relaxation:
+    vec residual
+    vec factor
+
+
+cdef struct State:
+    const Cells* cells
+    const Design* design
+    const Block* block
+    const vec* y
+    int p                   # columns of x
+    int n_free              # the unpenalised ones, which come first
+    bint weighted
+
+    # The estimates. Only lanes that are still active change.
+    mask active
+    vec* intercept
+    vec* beta
+    vec phi                 # 1/θ; for the Gaussian family, the variance
+    vec tau                 # 1/λ
+    vec phi_floor
+    vec mean_value
+    vec passes
+    vec log_determinant     # log|XᵀWX + λS| − rank(S) log λ
+    Relaxation phi_relaxation
+    Relaxation tau_relaxation
+
+    # (XᵀWX + λS)⁻¹ in pieces: the leverage at x is
+    # level_variance + (x − centre)ᵀ covariance (x − centre).
+    vec* level_variance
+    vec* centre             # level × p
+    vec* covariance
+
+    # What a pass over the cells sums.
+    MatrixSum information
+    VectorSum score
+    VectorSum tilt          # Σ h (∂w/∂η) x, the pull of β on log|XᵀWX + λS|
+    VectorSum coupling      # Σ −(∂score/∂φ) x
+    DispersionSum dispersion
+    vec sum_of_squares
+    vec log_likelihood
+
+    # Room for the algebra.
+    vec* matrix
+    vec* pull
+    vec* response
+    vec* step
+    vec* intercept_step
+    vec* projected          # 4 × p: the interval's polynomials times the covariance
+    Tile tile
+
+
+cdef inline vec* take(vec** cursor, size_t count) noexcept nogil:
+    cursor[0] += count
+    return cursor[0] - count
+
+
+cdef size_t lay_out(State* s, const Cells* cells) noexcept nogil:
+    """Point the state's arrays at the memory that follows it, and return the bytes in all."""
+    cdef size_t levels = cells.n_levels, p = cells.n_covariates + MAX_SMOOTH
+    cdef vec* cursor = <vec*>(s + 1)
+    cdef VectorSum* sums[3]
+    cdef int k
+    sums[0], sums[1], sums[2] = &s.score, &s.tilt, &s.coupling
+    for k in range(3):
+        sums[k].level = take(&cursor, levels)
+        sums[k].column = take(&cursor, p)
+    s.information.level = take(&cursor, levels)
+    s.information.cross = take(&cursor, levels * p)
+    s.information.gram = take(&cursor, p * p)
+    s.information.covariate_moment = take(&cursor, 4 * cells.n_covariates)
+    s.intercept = take(&cursor, levels)
+    s.beta = take(&cursor, p)
+    s.level_variance = take(&cursor, levels)
+    s.centre = take(&cursor, levels * p)
+    s.covariance = take(&cursor, p * p)
+    s.matrix = take(&cursor, p * p)
+    s.pull = take(&cursor, p)
+    s.response = take(&cursor, p)
+    s.step = take(&cursor, p)
+    s.intercept_step = take(&cursor, levels)
+    s.projected = take(&cursor, 4 * p)
+    return <char*>cursor - <char*>s
+
+
+cdef size_t scratch_bytes(const Cells* cells) noexcept nogil:
+    cdef State measured
+    return lay_out(&measured, cells)

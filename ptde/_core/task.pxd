@@ -1,0 +1,77 @@
+# What the batch loop hands to a kernel: one block of genes and one design.
+#
+# The model is  η = offset + intercept[level] + xᵀβ.  The columns of x, and so β, run
+#     covariates | the straight line (absent if cyclic) | penalised columns,
+# where the penalty is the sum of squares of the penalised coefficients.
+
+from libc.stdint cimport int32_t
+
+cpdef enum Family:
+    NB
+    GAUSSIAN
+
+cpdef enum Search:
+    # Where the search for the smoothing parameter starts.
+    FROM_SCAN
+    FROM_LINE
+    FROM_ROUGH
+
+cpdef enum Field:
+    # One gene's record. A brief record is the statistic alone, which is NaN if the fit failed.
+    STATISTIC
+    RANK
+    EDF
+    DISPERSION
+    SMOOTHING
+    LOG_LIKELIHOOD
+    CRITERION
+    FIXED_PLUS
+    FIXED_MINUS
+    MEAN
+    PASSES
+    # Then the intercepts; β; its covariance; the first level's weighted mean of x, and the
+    # variance of η there.
+    COEFFICIENTS
+
+cdef enum:
+    MAX_SMOOTH = 19  # columns of the spline, less its constant
+
+cdef struct Cells:
+    Family family
+    int n_levels
+    int n_covariates
+    Py_ssize_t n_cells
+    const double* offset
+    const double* weight      # NULL where all are 1
+    const double* covariates  # covariate × cell, each scaled to [−1, 1]
+
+cdef struct Design:
+    int n_intervals
+    int n_smooth
+    int n_penalised
+    const int32_t* starts     # cells are sorted into runs by interval, then level
+    const int32_t* rows
+    const float* position     # u in [−1, 1] within the interval
+    const double* polynomial  # interval × 4 × smooth column: each column as a cubic in u
+    const double* norm        # the columns are orthogonal over the cells, with these norms
+    const double* first_axis  # the direction that signs the statistic's eigenvectors
+
+cdef struct Control:
+    Search search
+    bint brief
+    int max_passes
+    double tolerance
+
+cdef struct Block:
+    const void* values        # cell × lane
+    bint has_fractions        # whether any value lies between 0 and 1
+    int n_genes               # lanes beyond these repeat the last gene
+    const double* start       # a record for each gene, of which the flat fit's part is read
+    Py_ssize_t start_stride
+    double* records
+    Py_ssize_t record_stride
+
+cdef struct Kernel:
+    int lanes
+    size_t (*scratch_bytes)(const Cells*) noexcept nogil
+    void (*fit)(const Cells*, const Design*, const Control*, const Block*, void*) noexcept nogil
