@@ -19,13 +19,13 @@ MAX_SHAPE = 25.0
 
 _LOG_MAX_SHAPE = float(np.log(MAX_SHAPE))
 _LRT_THRESHOLD = float(special.chdtri(3, 0.01))
-_N_GROUPS = 48
+_N_GROUPS = 64
 # Each start gives the first component the values between two quantiles.
-_STARTS = np.array([(0, 0.2), (0, 0.6), (0, 0.93), (0, 0.998), (0.45, 0.9)])
+_STARTS = np.array([(0, 0.3), (0, 0.97), (0, 0.999), (0.6, 0.95)])
 _SCREENING_STEPS = 3
-_N_FINALISTS = 2
-_MAX_STEPS = 60
-_TOLERANCE = 1e-4
+_N_FINALISTS = 3
+_MAX_STEPS = 40
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,12 @@ def _log_gamma_sf(shape: Floats, x: Floats) -> Floats:
 def group_edges(n: Ints) -> Ints:
     """Ranks that cut sorted samples of sizes n into groups: samples × (groups + 1).
 
-    Groups narrow to single values at both ends. Small samples leave some empty.
+    Groups narrow towards both ends, and to single values at the top. Small samples leave
+    some empty.
     """
     u = np.linspace(0, 1, _N_GROUPS + 1)
     singles = np.minimum(n, _N_GROUPS)[:, None]
-    smooth_step = u**3 * (10 - 15 * u + 6 * u**2)
+    smooth_step = special.betainc(2, 4, u)
     return np.asarray(np.rint(singles * u) + np.rint((n[:, None] - singles) * smooth_step), np.intp)
 
 
@@ -134,6 +135,20 @@ def _dot(left: Floats, right: Floats) -> Floats:
     return np.asarray(left[0] * right[0] + left[1] * right[1] + left[2] * right[2])
 
 
+def _row_dot(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("sg,sg->s", left, right))
+
+
+def _weighted_sums(groups: _Groups, weight: Floats) -> Floats:
+    return np.stack(
+        [
+            np.einsum("sg->s", weight),
+            _row_dot(weight, groups.mean_log),
+            _row_dot(weight, groups.mean),
+        ]
+    )
+
+
 def _fit_gamma(sums: Floats) -> tuple[Floats, Floats]:
     """Log shape and log mean: solves log a − ψ(a) = log mean x − mean log x."""
     log_mean = np.log(sums[2] / sums[0])
@@ -159,8 +174,7 @@ def _coefficients(log_shape: Floats, log_mean: Floats) -> Floats:
 
 def _component_sums(groups: _Groups, share: Floats) -> Floats:
     """Each component's sums (3 × 2 × samples), given the first one's share of each group."""
-    count = groups.size * share
-    first = np.stack([t.sum(axis=1) for t in (count, count * groups.mean_log, count * groups.mean)])
+    first = _weighted_sums(groups, groups.size * share)
     return np.stack([first, groups.totals.T - first], axis=1)
 
 
@@ -176,9 +190,8 @@ def _expect(groups: _Groups, params: Floats) -> tuple[Floats, Floats]:
     odds = np.exp(np.clip(log_odds, -40, 40))
     total = 1 + odds
     gain = np.maximum(np.log(total), log_odds)
-    gain *= groups.size
     odds /= total
-    return _dot(terms[:, 1], groups.totals.T) + gain.sum(axis=1), odds
+    return _dot(terms[:, 1], groups.totals.T) + _row_dot(groups.size, gain), odds
 
 
 def _maximise(groups: _Groups, share: Floats) -> Floats:
@@ -266,7 +279,7 @@ def _newton_step(
     contrast = sign * np.concatenate([by_odds, by_shape, by_mean], axis=1)
     half = _dot(_uncertain_moments(groups, share)[:, :, None], contrast[:, None])
     curvature = -_dot(half[:, :, None], contrast[:, None])
-    curvature[range(5), range(5)] += (1 + damping) * complete
+    curvature[np.arange(5), np.arange(5)] += (1 + damping) * complete
     step = _solve_uphill(curvature, gradient.copy(), 1e-6 * complete)
     terms = step * gradient
     return step, _dot(step, gradient) + terms[3] + terms[4]
@@ -275,10 +288,8 @@ def _newton_step(
 def _uncertain_moments(groups: _Groups, share: Floats) -> Floats:
     """Σ r (1 − r) t tᵀ for t = (1, log x, x): 3 × 3 × samples."""
     variance = groups.size * share * (1 - share)
-    with_log, with_x = variance * groups.mean_log, variance * groups.mean
-    products = (with_log * groups.mean_log, with_log * groups.mean, with_x * groups.mean)
-    moments = np.stack([t.sum(axis=1) for t in (variance, with_log, with_x, *products)])
-    return moments[np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])]
+    weights = (variance, variance * groups.mean_log, variance * groups.mean)
+    return np.stack([_weighted_sums(groups, weight) for weight in weights])
 
 
 def _solve_uphill(matrix: Floats, vector: Floats, least_pivot: Floats) -> Floats:

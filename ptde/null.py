@@ -15,6 +15,7 @@ MIN_SUBSAMPLES = 20
 ZERO = 1e-6
 
 _MIN_DISTINCT = 10
+_DISTINCT_RATIO = 1.02  # closer values are one cluster
 _MIN_SCALE = 0.25  # a χ² has scale 2
 _TIE = 1e-9  # the relative difference that rounding alone can make
 
@@ -106,7 +107,7 @@ def _fit_null(ordered: Floats, n_zero: Ints, n_positive: Ints) -> tuple[GammaMix
     )
     law = gamma_mixture.fit(ordered, n_zero[:, None] + edges)
 
-    rises = (ordered[:, 1:] * (1 - _TIE) > ordered[:, :-1]) & (ordered[:, :-1] > ZERO)
+    rises = below[:, 1:] > below[:, :-1] * _DISTINCT_RATIO
     usable = (
         (1 + _count(rises) >= _MIN_DISTINCT)
         & (law.shape.min(axis=1) < gamma_mixture.MAX_SHAPE)
