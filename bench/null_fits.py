@@ -1,0 +1,79 @@
+"""The null fits that a call of ptde.pseudotime_de makes, recorded where they enter the core.
+
+`python null_fits.py WORKLOAD COUNT FOLDER` saves some for time_mgcv.R.
+"""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import workloads
+
+from ptde import _core
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some genes on some permuted subsamples."""
+
+    values: np.ndarray  # cells × genes
+    model: Any
+    offset: np.ndarray
+    draws: list[Any]
+    statistics: np.ndarray  # genes × draws
+
+
+def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> list[Batch]:
+    make_model, make_designs, null_statistics = _core.Model, _core.Designs, _core.null_statistics
+    sources: dict[Any, Any] = {}
+    batches = []
+
+    def recorded_model(offset: np.ndarray, *args: Any, **kwargs: Any) -> Any:
+        model = make_model(offset, *args, **kwargs)
+        sources[id(model)] = offset
+        return model
+
+    def recorded_designs(model: Any, draw: Any, count: int, *args: Any, **kwargs: Any) -> Any:
+        draws = [draw(i) for i in range(count)]
+        designs = make_designs(model, draws.__getitem__, count, *args, **kwargs)
+        sources[id(designs)] = model, sources[id(model)], draws
+        return designs
+
+    def recorded_null(values: np.ndarray, designs: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        statistics = null_statistics(values, designs, *args, **kwargs)
+        batches.append(Batch(np.array(values), *sources[id(designs)], statistics.copy()))
+        return statistics
+
+    with mock.patch.multiple(
+        _core, Model=recorded_model, Designs=recorded_designs, null_statistics=recorded_null
+    ):
+        workload.run(n_subsamples, **options)
+    return batches
+
+
+def save(name: str, count: int, folder: Path) -> None:
+    """Write fit i as the workload's gene i on its permuted subsample i."""
+    workload = workloads.timed(name, count / workloads.GENES[name])
+    batch = record(workload, max(count, 100), n_threads=1, progress=False)[0]
+    draws = batch.draws[:count]
+    cells = [
+        pd.DataFrame(
+            {
+                "fit": i + 1,
+                "y": batch.values[draw.rows, i % batch.values.shape[1]],
+                "time": draw.time,
+                "log_size": batch.offset[draw.rows],
+            }
+        )
+        for i, draw in enumerate(draws)
+    ]
+    pd.concat(cells).to_csv(folder / "cells.csv", index=False)
+    pd.DataFrame([draw.knots for draw in draws]).to_csv(folder / "knots.csv", index=False)
+
+
+if __name__ == "__main__":
+    save(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

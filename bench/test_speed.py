@@ -1,0 +1,96 @@
+"""Times mgcv's null fits and the whole ptde.pseudotime_de call on the same data.
+
+    pytest bench                   everything
+    pytest bench -k lps            one workload: lps, paul or sparse
+    pytest bench -k "not plain"    without one vector build
+    pytest bench --share 0.05      a quick look, on a twentieth of the genes
+
+Each measurement has a process of its own, and starts once that has loaded its data.
+"""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ptde import _core
+
+HERE = Path(__file__).parent
+BUILDS = list(_core.available_builds())
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+MGCV_FITS = {"lps": 150, "paul": 40, "sparse": 8}
+# Beside a vector build, the one-lane build gets fewer genes, or it would take most of the run.
+PLAIN_SHARE = 1 / 8 if len(BUILDS) > 1 else 1
+
+needs_shared = pytest.mark.skipif(
+    not (HERE.resolve().parents[1] / "shared" / "data").is_dir(),
+    reason="needs the public data in ../shared",
+)
+every_workload = pytest.mark.parametrize(
+    "workload",
+    [pytest.param("lps", marks=needs_shared), pytest.param("paul", marks=needs_shared), "sparse"],
+)
+
+
+@pytest.fixture
+def measure(benchmark, workload):
+    """Start a timing script, wait until it is ready, time its job, and return its report."""
+
+    def run(command, **environment):
+        with subprocess.Popen(
+            [str(part) for part in command],
+            env=os.environ | ONE_BLAS_THREAD | environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+
+            def job():
+                print(file=process.stdin, flush=True)
+                return process.stdout.readline()
+
+            assert process.stdout.readline() == "ready\n"
+            benchmark.group = workload
+            line = benchmark.pedantic(job, rounds=1)
+        assert process.returncode == 0
+        report = json.loads(line)
+        benchmark.extra_info.update(report)
+        return report
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def saved_fits(tmp_path_factory, share):
+    @functools.cache
+    def save(workload):
+        folder = tmp_path_factory.mktemp(workload)
+        count = max(2, round(MGCV_FITS[workload] * share))
+        command = [sys.executable, HERE / "null_fits.py", workload, str(count), folder]
+        subprocess.run(command, check=True)
+        return folder
+
+    return save
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R and mgcv (Debian: r-cran-mgcv)")
+@pytest.mark.parametrize("function", ["gam", "bam", "bam_discrete"])
+@every_workload
+def test_mgcv(measure, reports, saved_fits, workload, function):
+    command = ["Rscript", HERE / "time_mgcv.R", saved_fits(workload), function]
+    reports[workload, "mgcv", function, 1] = measure(command, OMP_NUM_THREADS="1")
+
+
+@pytest.mark.parametrize(("build", "threads"), [(build, 1) for build in BUILDS] + [(BUILDS[0], 2)])
+@every_workload
+def test_ptde(measure, reports, share, workload, build, threads):
+    share *= PLAIN_SHARE if build == "plain" else 1
+    command = [sys.executable, HERE / "time_ptde.py", workload, share, threads]
+    report = reports[workload, "ptde", build, threads] = measure(command, PTDE_SIMD=build)
+    if threads > 1 and (one_thread := reports.get((workload, "ptde", build, 1))):
+        assert report["digest"] == one_thread["digest"], "the thread count changed the results"
