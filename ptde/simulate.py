@@ -114,8 +114,9 @@ def simulate(
     _check("at least 0 and under 1", lambda x: 0 <= x < 1, dropout=dropout)
     _check("positive", lambda x: 0 < x < np.inf, mean=mean, depth_drift=depth_drift)
     _check("0 or more", _not_negative, mean_sd=mean_sd, depth_sd=depth_sd, donor_sd=donor_sd)
-    low, high = np.broadcast_to(log2_effect, 2)
-    _check("0 or more", _not_negative, log2_effect=low)
+    low, high = np.sort(np.broadcast_to(log2_effect, 2))
+    for height in low, high:
+        _check("0 or more", _not_negative, log2_effect=height)
     theta = _theta(dispersion)
     rng = np.random.default_rng(rng)
 
@@ -133,7 +134,7 @@ def simulate(
     changed = np.flatnonzero(truth["changing"])
     phases = rng.uniform(size=changed.size) if cyclic else None
 
-    blocks = []
+    blocks: list[Any] = []
     step = max(1, _BLOCK_VALUES // n_genes)
     for start in range(0, n_cells, step):
         rows = slice(start, start + step)

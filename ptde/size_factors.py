@@ -11,7 +11,7 @@ container, its blocks or the number of threads.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,20 +26,23 @@ T = TypeVar("T")
 
 MIN_GENES = 50
 _BINS = 9  # along one lineage
+_MAX_BINS = 45  # over all lineages, roughly
 _POOLS = 16  # in one bin
 _MIN_EFFECTIVE_COUNT = 10
 _MIN_DISPERSION = 0.1  # 1 / theta; bounds the say of any one gene
 _START_SHARE = 0.6
 _MIN_STABLE_SHARE = 0.2
+_AGREEING_SHARE = 0.3
+_DISAGREEMENT = (0.15, 0.3)  # where trust in the stable genes starts to fall, and where it ends
 _MAX_STEPS = 100
 _MAX_THREADS = 4  # each holds a block, and more only wait for memory
-_PRIOR = 10
 
 
 def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
     """Return a size factor for each cell: geometric mean 1, and 0 for a cell with no counts.
 
     `pseudotime` is cells x lineages, NaN outside a lineage. Only its order is used.
+    The counts must already be known to be finite and not negative.
     """
     _require_genes(counts.shape[1], "genes")
     pool_of_cell, bin_of_pool = _pool_cells(pseudotime)
@@ -47,11 +50,12 @@ def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
     seen = np.flatnonzero(sums.any(axis=0))
     _require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
     filled = np.flatnonzero(sums.any(axis=1))
+    weights, totals = np.zeros((2, counts.shape[1]))
     sums = sums[np.ix_(filled, seen)]
-    weights = np.zeros(counts.shape[1])
-    weights[seen] = _weigh_genes(sums, pd.factorize(bin_of_pool[filled])[0], pool_of_cell)
-    one_count = np.average(weights[seen], weights=weights[seen] * sums.sum(axis=0))
-    return _cell_factors(counts, weights, one_count, n_threads)
+    totals[seen] = sums.sum(axis=0)
+    n_cells = int(np.count_nonzero(pool_of_cell >= 0))
+    weights[seen] = _weigh_genes(sums, pd.factorize(bin_of_pool[filled])[0], n_cells)
+    return _cell_factors(counts, weights, totals, n_threads)
 
 
 def _require_genes(n_genes: int, what: str) -> None:
@@ -70,10 +74,11 @@ def _pool_cells(pseudotime: Floats) -> tuple[Ints, Ints]:
     """
     member = np.isfinite(pseudotime)
     code = np.full(len(pseudotime), -1)
+    most = min(_BINS, _MAX_BINS / member.shape[1])
     for lineage in np.argsort(-member.sum(axis=0), kind="stable"):
         cells = member[:, lineage] & (code < 0)
         if cells.any():
-            n_bins = round(_BINS * cells.sum() / member[:, lineage].sum())
+            n_bins = round(most * cells.sum() / member[:, lineage].sum())
             bins, pools = _deal(pseudotime[cells, lineage], n_bins | 1)
             code[cells] = (lineage * _BINS + bins) * _POOLS + pools
     pooled = code >= 0
@@ -98,8 +103,8 @@ def _sweep(
 ) -> Iterator[T]:
     """Apply `work` to each block of cells, as float64 CSR, and yield the results in order."""
 
-    def run(item: tuple) -> T:
-        return work(item[0], scipy.sparse.csr_array(item[1], dtype=np.float64))
+    def run(item: tuple[slice, Any]) -> T:
+        return work(item[0], _canonical(item[1]))
 
     blocks = iter(counts.row_blocks())
     if n_threads == 1:
@@ -108,6 +113,20 @@ def _sweep(
     with ThreadPoolExecutor(n_threads) as executor:
         while batch := list(islice(blocks, min(n_threads, _MAX_THREADS))):
             yield from executor.map(run, batch)
+
+
+def _canonical(block: Any) -> scipy.sparse.csr_array:
+    """Return float64 CSR with each row in gene order, without writing to `block`."""
+    if isinstance(block, np.ndarray):
+        places = np.flatnonzero(block != 0)
+        ends = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
+        values = block.ravel()[places].astype(np.float64)
+        return scipy.sparse.csr_array((values, places % block.shape[1], ends), shape=block.shape)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    values = block.data.astype(np.float64, copy=False)
+    return scipy.sparse.csr_array((values, block.indices, block.indptr), shape=block.shape)
 
 
 def _sum_pools(counts: Counts, pool_of_cell: Ints, n_pools: int, n_threads: int) -> Floats:
@@ -126,21 +145,29 @@ def _sum_pools(counts: Counts, pool_of_cell: Ints, n_pools: int, n_threads: int)
     return sums.reshape(-1, n_genes)[:-1]
 
 
-def _cell_factors(counts: Counts, weights: Floats, one_count: float, n_threads: int) -> Floats:
+def _cell_factors(counts: Counts, weights: Floats, totals: Floats, n_threads: int) -> Floats:
     """Take weighted totals. A cell with under half a stable count gets its plain total, scaled."""
-    ones = np.ones_like(weights)
-    blocks = _sweep(counts, lambda _, block: (block @ weights, block @ ones), n_threads)
-    stable, plain = np.hstack(list(blocks))
-    factors = np.where(stable < one_count / 2, plain * (stable.sum() / plain.sum()), stable)
+    weighed = totals > 0
+    mass = (weights * totals)[weighed]
+    one_stable_count = np.average(weights[weighed], weights=mass)
+    plain = np.full_like(weights, mass.sum() / totals[weighed].sum())
+
+    def total(_: slice, block: scipy.sparse.csr_array) -> Floats:
+        stable = block @ weights
+        short = np.flatnonzero(stable < one_stable_count / 2)
+        stable[short] = block[short] @ plain
+        return stable
+
+    factors = np.concatenate(list(_sweep(counts, total, n_threads)))
     return factors / np.exp(np.log(factors[factors > 0]).mean())
 
 
-def _weigh_genes(sums: Floats, bin_of_pool: Ints, pool_of_cell: Ints) -> Floats:
+def _weigh_genes(sums: Floats, bin_of_pool: Ints, n_cells: int) -> Floats:
     """Return the weight of one count of each gene: its chance of being stable over its noise."""
     binned = _sum_bins(sums, bin_of_pool)
     total = binned.sum(axis=0)
     # A gene's total is as precise as a Poisson count of this size.
-    effective = total / _variance_ratios(sums, bin_of_pool, total / (pool_of_cell >= 0).sum())
+    effective = total / _variance_ratios(sums, bin_of_pool, total / n_cells)
     used = effective >= min(_MIN_EFFECTIVE_COUNT, np.sort(effective)[-MIN_GENES])
     profiles = binned[:, used] / total[used]
     profiles = profiles[profiles.any(axis=1)]
@@ -188,7 +215,7 @@ def _stable_precisions(profiles: Floats, effective: Floats) -> Floats:
         u = _deviations(profiles, consensus)
         if np.sum((consensus - previous) ** 2 / consensus) < 1e-7 * variance.min():
             break
-    return stable / variance
+    return (stable + _doubt(u, effective) * (1 - stable)) / variance
 
 
 def _consensus(profiles: Floats, weights: Floats) -> Floats:
@@ -212,13 +239,28 @@ def _trimmed_consensus(profiles: Floats, effective: Floats) -> tuple[Floats, Flo
     return consensus, kept
 
 
+def _excess(u: Floats, effective: Floats) -> Floats:
+    """Each gene's mean squared relative departure from the consensus, less that due to noise."""
+    return np.einsum("bg,bg->g", u, u) - (len(u) - 1) / effective
+
+
 def _slack(u: Floats, effective: Floats) -> float:
     """Return the variance to allow beyond noise so that enough of the precise genes are stable.
 
-    It is zero unless nearly every gene changes, as in a selected panel or with very many cells.
+    It is zero unless nearly every gene changes a little, as happens with very many cells.
     """
-    excess = np.einsum("bg,bg->g", u, u) / (len(u) - 1) - 1 / effective
-    return max(0.0, np.quantile(excess[effective >= np.median(effective)], _MIN_STABLE_SHARE))
+    excess = _excess(u, effective)[effective >= np.median(effective)]
+    return max(0.0, float(np.quantile(excess, _MIN_STABLE_SHARE))) / (len(u) - 1)
+
+
+def _doubt(u: Floats, effective: Floats) -> float:
+    """Return 0 if enough genes follow the consensus closely, rising to 1 if few do.
+
+    In a panel chosen because its genes change, those that agree best are a co-regulated module,
+    whose trend is not depth. All the genes together are then the better guide.
+    """
+    excess = max(0.0, float(np.quantile(_excess(u, effective), _AGREEING_SHARE)))
+    return float(np.interp(np.sqrt(excess), _DISAGREEMENT, (0, 1)))
 
 
 def _moments(u: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -236,7 +278,7 @@ def _mixture_step(
     scales = np.maximum(scales, 0)[:, None]
     z = np.einsum("ba,bg->ag", axes, u - centre[:, None])
     total = scales + variance
-    share = max(0.5, (stable.sum() + _PRIOR) / (stable.size + _PRIOR + 1))
+    share = max(0.5, (stable.sum() + 1) / (stable.size + 2))
     log_odds = np.log(share / (1 - share)) + 0.5 * np.sum(
         z**2 / total + np.log(total / variance) - u**2 / variance, axis=0
     )
