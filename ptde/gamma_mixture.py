@@ -24,8 +24,9 @@ _N_GROUPS = 64
 _STARTS = np.array([(0, 0.3), (0, 0.97), (0, 0.999), (0.6, 0.95)])
 _SCREENING_STEPS = 3
 _N_FINALISTS = 3
-_MAX_STEPS = 40
+_MAX_STEPS = 30
 _TOLERANCE = 1e-3
+_PATIENCE = 100
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def fit(ordered: Floats, edges: Ints) -> GammaMixture:
         groups = _summarise(ordered, edges)
         totals = groups.totals.T
         single = _fit_gamma(totals)
-        single_log_lik = _dot(_coefficients(*single), totals)
-        params, log_lik = _fit_two(groups)
-        mixed = 2 * (log_lik - single_log_lik) >= _LRT_THRESHOLD
+        bar = _dot(_coefficients(*single), totals) + _LRT_THRESHOLD / 2
+        params, log_lik = _fit_two(groups, bar)
+        mixed = log_lik >= bar
     log_odds = np.where(mixed, params[0], np.inf)
     log_shape = np.where(mixed, params[1:3], single[0])
     log_mean = np.where(mixed, params[3:5], single[1])
@@ -199,7 +200,7 @@ def _maximise(groups: _Groups, share: Floats) -> Floats:
     return np.concatenate([np.log(sums[0, :1] / sums[0, 1:]), *_fit_gamma(sums)])
 
 
-def _fit_two(groups: _Groups) -> tuple[Floats, Floats]:
+def _fit_two(groups: _Groups, bar: Floats) -> tuple[Floats, Floats]:
     """Screen the starts by EM, run the best to convergence, and keep the winner."""
     n_rows = len(groups.size)
     rows = np.arange(n_rows)
@@ -207,7 +208,7 @@ def _fit_two(groups: _Groups) -> tuple[Floats, Floats]:
     starts, scores = (np.stack(part, axis=-1) for part in zip(*screened, strict=True))
     finalists = np.argsort(-scores, axis=1, kind="stable")[:, :_N_FINALISTS]
     owner = rows.repeat(_N_FINALISTS)
-    params, log_lik = _newton(groups.take(owner), starts[:, owner, finalists.ravel()])
+    params, log_lik = _newton(groups.take(owner), starts[:, owner, finalists.ravel()], bar[owner])
     best = rows * _N_FINALISTS + log_lik.reshape(n_rows, _N_FINALISTS).argmax(axis=1)
     return params[:, best], log_lik[best]
 
@@ -223,8 +224,11 @@ def _screen(groups: _Groups, low: float, high: float) -> tuple[Floats, Floats]:
     return params, log_lik
 
 
-def _newton(groups: _Groups, start: Floats) -> tuple[Floats, Floats]:
-    """Climb by Newton steps, damped towards EM steps wherever they overshoot."""
+def _newton(groups: _Groups, start: Floats, bar: Floats) -> tuple[Floats, Floats]:
+    """Climb by Newton steps, damped towards EM steps wherever they overshoot.
+
+    A run is given up once its pace leaves it no prospect of reaching ``bar``.
+    """
     params = np.ascontiguousarray(start)
     log_lik, share = _expect(groups, params)
     log_lik[np.isnan(log_lik)] = -np.inf
@@ -243,7 +247,9 @@ def _newton(groups: _Groups, start: Floats) -> tuple[Floats, Floats]:
         damping = np.where(better, damping / 4, np.maximum(damping * 8, 0.004))
         final_params[:, active], final_log_lik[active] = params, log_lik
 
-        going = np.flatnonzero(promise > _TOLERANCE)
+        going = np.flatnonzero(
+            (promise > _TOLERANCE) & (log_lik + _PATIENCE * promise > bar[active])
+        )
         if not going.size:
             break
         groups, share, params = groups.take(going), trial_share[going], params.take(going, axis=1)

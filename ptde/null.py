@@ -16,7 +16,7 @@ ZERO = 1e-6
 
 _MIN_DISTINCT = 10
 _DISTINCT_RATIO = 1.02  # closer values are one cluster
-_MIN_SCALE = 0.25  # a χ² has scale 2
+_MIN_SCALE = 0.05  # a χ² has scale 2
 _TIE = 1e-9  # the relative difference that rounding alone can make
 
 
