@@ -1,1 +1,9 @@
 """Find genes whose expression changes along single-cell pseudotime."""
+
+from ptde._core import build_info
+from ptde.de import pseudotime_de
+from ptde.ensemble import Ensemble
+from ptde.results import Result
+from ptde.simulate import simulate
+
+__all__ = ["Ensemble", "Result", "build_info", "pseudotime_de", "simulate"]

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from ptde.labels import near_matches
+from ptde.labels import near_matches, no_labels
 
 Positions = NDArray[np.intp]
 
@@ -104,7 +104,7 @@ def as_counts(data: Any, layer: str | None = None) -> Counts:
     matrix = _checked(data)
     if isinstance(matrix, pd.DataFrame):
         return Counts(matrix.index, matrix.columns, None, matrix)
-    return Counts(pd.RangeIndex(matrix.shape[0]), pd.RangeIndex(matrix.shape[1]), None, matrix)
+    return Counts(no_labels(matrix.shape[0]), no_labels(matrix.shape[1]), None, matrix)
 
 
 def _from_anndata(data: Any, layer: str | None) -> Counts:
@@ -148,7 +148,7 @@ def _checked(matrix: Any) -> Any:
             )
     elif np.dtype(matrix.dtype).kind not in "biuf":
         raise TypeError(f"counts must hold real numbers, not {matrix.dtype}.")
-    if sparse.issparse(matrix) and _format(matrix) not in ("csr", "csc"):
+    if _format(matrix) not in ("dense", "csr", "csc"):
         return sparse.csr_array(matrix)
     return matrix
 
@@ -210,7 +210,7 @@ def _index(matrix: Any, selection: Positions | slice, axis: int) -> Any:
         values = part.to_numpy()
         return part.to_numpy(float, na_value=np.nan) if values.dtype == object else values
     lines = matrix[key]
-    if not sparse.issparse(lines):
+    if _format(lines) == "dense":
         return np.asarray(lines)
     return sparse.csr_array(lines) if _format(lines) == "csr" else sparse.csc_array(lines)
 
@@ -242,7 +242,7 @@ def _csr_columns(matrix: Any, chunks: Sequence[Positions]) -> Iterator[NDArray[A
 
 
 def _dense(block: Any) -> NDArray[Any]:
-    return np.asarray(block.toarray() if sparse.issparse(block) else block)
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray())
 
 
 def _narrowest_float(block: NDArray[Any]) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ptde.counts import Counts
 
 GENES_IN_ROWS = "The counts seem to have genes in rows: pass cells x genes (counts.T)."
+_POSITION = "position"
 
 
 def near_matches(name: object, known: Iterable[object]) -> str:
@@ -28,16 +29,21 @@ def near_matches(name: object, known: Iterable[object]) -> str:
     return f"The names are {first}{', ...' if len(names) > 8 else ''}."
 
 
+def no_labels(length: int) -> pd.Index[Any]:
+    """Return the index of a container that has no labels."""
+    return pd.RangeIndex(length, name=_POSITION)
+
+
 def has_labels(index: pd.Index[Any]) -> bool:
-    """Tell an index of names from pandas' default 0, 1, 2, ..."""
+    """Tell an index of names from 0, 1, 2, ..."""
     return not (index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))))
 
 
-def obs_columns(counts: Counts, names: str | list[str], what: str) -> pd.DataFrame:
+def obs_columns(counts: Counts, names: str | Sequence[str], what: str) -> pd.DataFrame:
     """Look up columns of an AnnData's `obs`."""
     if counts.obs is None:
         raise ValueError(f"{what}={names!r} names an obs column, but counts is not an AnnData.")
-    names = [names] if isinstance(names, str) else names
+    names = [names] if isinstance(names, str) else list(names)
     for name in names:
         if name not in counts.obs.columns:
             hint = near_matches(name, counts.obs.columns)
@@ -45,16 +51,15 @@ def obs_columns(counts: Counts, names: str | list[str], what: str) -> pd.DataFra
     return counts.obs[names]
 
 
-def gene_positions(counts: Counts, genes: Any) -> NDArray[np.intp]:
+def gene_positions(names: pd.Index[Any], genes: Any) -> NDArray[np.intp]:
     """Find genes given as names, positions or a mask. A repeated name selects each copy."""
-    names = counts.gene_names
     if genes is None:
         return np.arange(len(names))
-    if isinstance(genes, pd.Series) and genes.dtype.kind == "b":
-        if has_labels(genes.index) and has_labels(names) and not genes.index.equals(names):
-            genes = genes.index[genes.to_numpy(bool)]
+    mask = isinstance(genes, pd.Series) and genes.dtype.kind == "b"
+    if mask and has_labels(genes.index) and has_labels(names) and not genes.index.equals(names):
+        genes = genes.index[genes.to_numpy(bool)]
     if isinstance(genes, set | frozenset):
-        return np.sort(gene_positions(counts, list(genes)))
+        return np.sort(gene_positions(names, list(genes)))
     wanted = pd.Index(list(genes) if pd.api.types.is_list_like(genes) else [genes])
     if wanted.dtype.kind == "b":
         if len(wanted) != len(names):
@@ -65,20 +70,18 @@ def gene_positions(counts: Counts, genes: Any) -> NDArray[np.intp]:
         if ((positions < 0) | (positions >= len(names))).any():
             raise ValueError(f"genes holds positions outside 0 to {len(names) - 1}.")
     else:
-        positions = _named_genes(counts, wanted.unique())
+        positions = _named_genes(names, wanted.unique())
     if not len(positions):
         raise ValueError("genes selects no gene.")
     return positions
 
 
-def _named_genes(counts: Counts, wanted: pd.Index[Any]) -> NDArray[np.intp]:
-    positions, missing = counts.gene_names.get_indexer_non_unique(wanted)
+def _named_genes(names: pd.Index[Any], wanted: pd.Index[Any]) -> NDArray[np.intp]:
+    positions, missing = names.get_indexer_non_unique(wanted)
     if len(missing):
         name = wanted[missing].tolist()[0]
         more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-        in_rows = isinstance(name, str) and name in counts.cell_names
-        hint = GENES_IN_ROWS if in_rows else near_matches(name, counts.gene_names)
-        raise ValueError(f"There is no gene {name!r}{more}. {hint}")
+        raise ValueError(f"There is no gene {name!r}{more}. {near_matches(name, names)}")
     return np.asarray(positions, dtype=np.intp)
 
 
@@ -86,19 +89,17 @@ def as_table(values: Any, what: str) -> pd.DataFrame:
     """Turn a vector or a cells x columns table into a DataFrame of floats."""
     if isinstance(values, np.ma.MaskedArray):
         values = values.astype(float).filled(np.nan)
-    if isinstance(values, dict):
-        values = pd.Series(values) if np.ndim(next(iter(values.values()), 0)) == 0 else values
-    elif not isinstance(values, pd.Series | pd.DataFrame):
-        if np.ndim(values) not in (1, 2):
-            raise TypeError(
-                f"{what} must be one number for each cell, or a table with cells in rows; "
-                f"got a {type(values).__name__} of shape {np.shape(values)}."
-            )
-        values = np.asarray(values)
+    labelled = isinstance(values, pd.Series | pd.DataFrame)
+    if not labelled and np.ndim(values) not in (1, 2):
+        raise TypeError(
+            f"{what} must be one number for each cell, or a table with cells in rows; "
+            f"got a {type(values).__name__} of shape {np.shape(values)}."
+        )
     try:
-        return pd.DataFrame(values).astype(float)
+        table = pd.DataFrame(values if labelled else np.asarray(values)).astype(float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{what} must hold numbers: {error}.") from None
+    return table if labelled else table.set_axis(no_labels(len(table)))
 
 
 def align(table: pd.DataFrame, cells: pd.Index[Any], what: str) -> pd.DataFrame:
@@ -106,25 +107,36 @@ def align(table: pd.DataFrame, cells: pd.Index[Any], what: str) -> pd.DataFrame:
 
     Rows are matched by label where both sides have labels, and otherwise by position.
     """
-    index = table.index
+    index, known = table.index, cells
     if index.equals(cells):
         return table
-    # Integer labels on one side refer to the other's 0, 1, 2, ... where they fit: a
-    # sorted or filtered Series keeps them.
-    numbered = index.dtype.kind in "iu" and cells.dtype.kind in "iu"
-    fits = numbered and (
-        index.isin(cells).all() and (len(index) == len(cells) or has_labels(index))
-    )
-    if not fits and not (has_labels(index) and has_labels(cells)):
+    if not _by_label(index, cells, what):
         if len(index) != len(cells):
             raise ValueError(f"{what} has {len(index)} rows, but there are {len(cells)} cells.")
         return table.set_axis(cells)
     if index.dtype.kind != cells.dtype.kind:
         index, known = index.astype(str), cells.astype(str)
-    else:
-        known = cells
     _check_labels(index, known, what)
     return table.set_axis(index).reindex(known).set_axis(cells)
+
+
+def _by_label(index: pd.Index[Any], cells: pd.Index[Any], what: str) -> bool:
+    if has_labels(index) and has_labels(cells):
+        return True
+    # One side is 0, 1, 2, ..., which a sorted or filtered pandas object still refers to.
+    numbered = index.dtype.kind in "iu" and cells.dtype.kind in "iu"
+    if index.name == _POSITION and not has_labels(index):
+        return False
+    if not (numbered and index.isin(cells).all()):
+        return False
+    if len(index) != len(cells):
+        return has_labels(index)
+    if cells.name == _POSITION:
+        raise ValueError(
+            f"{what} has a shuffled integer index, but the cells have no labels. Pass "
+            ".sort_index() to match by that index, or .to_numpy() to match by position."
+        )
+    return True
 
 
 def _check_labels(index: pd.Index[Any], cells: pd.Index[Any], what: str) -> None:

@@ -1,0 +1,117 @@
+"""Test one chunk of genes: a pure function of picklable arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptde import _core
+from ptde.curves import describe_curves
+from ptde.fixed_null import log_p_fixed
+from ptde.lineages import Axis
+from ptde.null import p_values
+
+# Arrays by name, each with one entry for each gene along its first axis.
+Columns = dict[str, NDArray[Any]]
+
+OK = "ok"
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """An observed design, and the permuted designs that its statistics are compared with."""
+
+    axis: Axis
+    observed: _core.Designs
+    null: _core.Designs | None
+    n_subsamples: int
+    keep_null: bool
+
+
+def run_chunk(
+    values: NDArray[Any],
+    comparison: Comparison,
+    n_threads: int = 1,
+    on_progress: Callable[[int], object] | None = None,
+) -> Columns:
+    """Fit and test each column of a cells x genes array. A gene without a result gets NaN."""
+    columns = _describe_values(values)
+    status = columns["status"]
+
+    genes = np.flatnonzero(status == OK)
+    if len(genes):
+        fit = _fit(_take(values, genes), comparison, n_threads)
+        good = fit.pop("converged") & np.isfinite(fit["statistic"])
+        status[genes[~good]] = "fit failed"
+        genes = genes[good]
+        columns |= _spread({name: fit[name][good] for name in fit}, genes, len(status))
+
+    if on_progress:
+        on_progress((len(status) - len(genes)) * comparison.n_subsamples)
+    if len(genes) and comparison.null is not None:
+        null = _core.null_statistics(_take(values, genes), comparison.null, n_threads, on_progress)
+        tested = _test(columns["statistic"][genes], null)
+        status[genes[np.isnan(tested["pvalue"])]] = "null fits failed"
+        if comparison.keep_null:
+            tested["null"] = null
+        columns |= _spread(tested, genes, len(status))
+    return columns
+
+
+def _describe_values(values: NDArray[Any]) -> Columns:
+    # With genes in rows, the order of a gene's sum does not depend on the chunk's width.
+    by_gene = np.ascontiguousarray(values.T)
+    n_cells = len(values)
+    seen = np.count_nonzero(by_gene, axis=1)
+    status = np.full(len(seen), OK, dtype=object)
+    status[by_gene.min(axis=1) == by_gene.max(axis=1)] = "constant"
+    status[seen == 1] = "seen in one cell"
+    status[seen == 0] = "all zero"
+    mean = by_gene.astype(np.float64, copy=False).mean(axis=1)
+    return {"status": status, "mean": mean, "zero_fraction": (n_cells - seen) / n_cells}
+
+
+def _fit(values: NDArray[Any], comparison: Comparison, n_threads: int) -> Columns:
+    fit = _core.fit(values, comparison.observed, n_threads)
+    names = ("statistic", "rank", "edf", "theta", "aic", "coefficients", "covariance")
+    columns: Columns = {name: getattr(fit, name) for name in names}
+    good = columns["converged"] = np.asarray(fit.converged, dtype=bool)
+    columns["p_fixed"] = np.full(len(good), np.nan)
+    columns["p_fixed"][good] = np.exp(log_p_fixed(fit.fixed_statistics[good], fit.rank[good]))
+    return columns | describe_curves(fit.coefficients, comparison.axis)
+
+
+def _test(statistic: NDArray[np.float64], null: NDArray[np.float64]) -> Columns:
+    test = p_values(statistic, null)
+    return {
+        "pvalue": test.p_parametric,
+        "log10_pvalue": test.log_p_parametric / np.log(10),
+        "p_parametric": test.p_parametric,
+        "p_empirical": test.p_empirical,
+        "p_null_fit": test.p_null_fit,
+        "n_null_failed": test.n_failed,
+    }
+
+
+def _take(values: NDArray[Any], genes: NDArray[np.intp]) -> NDArray[Any]:
+    return values if len(genes) == values.shape[1] else values.take(genes, axis=1)
+
+
+def _spread(columns: Columns, genes: NDArray[np.intp], n_genes: int) -> Columns:
+    return gather([(genes, columns)], n_genes)
+
+
+def gather(parts: Iterable[tuple[NDArray[np.intp], Columns]], n_rows: int) -> Columns:
+    """Put each part's columns at its rows; rows that no part fills hold NaN."""
+    whole: Columns = {}
+    for rows, columns in parts:
+        for name, values in columns.items():
+            if name not in whole:
+                dtype = object if values.dtype == object else float
+                whole[name] = np.full((n_rows, *values.shape[1:]), np.nan, dtype=dtype)
+            whole[name][rows] = values
+    return whole

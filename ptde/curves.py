@@ -1,0 +1,40 @@
+"""Evaluate and summarise fitted curves.
+
+Products use `einsum`, not BLAS: it starts no threads, and a gene's result does not depend on
+how many others are computed with it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ptde import _core
+from ptde.knots import Floats
+from ptde.lineages import Axis
+
+_POINTS_PER_INTERVAL = 40
+
+
+def describe_curves(coefficients: Floats, axis: Axis) -> dict[str, Floats]:
+    """Return each curve's range, its change from start to end, and where it peaks."""
+    n_knots = len(axis.knots)
+    steps = np.linspace(0, n_knots - 1, (n_knots - 1) * _POINTS_PER_INTERVAL + 1)
+    time = np.interp(steps, np.arange(n_knots), axis.knots)
+    curves = np.einsum("gk,tk->gt", coefficients, _core.basis(axis.knots, time)) / np.log(2)
+    return {
+        "log2_range": curves.max(axis=1) - curves.min(axis=1),
+        "log2_change": curves[:, -1] - curves[:, 0],
+        "peak_time": axis.to_user(time[curves.argmax(axis=1)]),
+    }
+
+
+def evaluate_curves(
+    coefficients: Floats, covariance: Floats, axis: Axis, grid: Floats
+) -> tuple[Floats, Floats]:
+    """Return log means and their standard errors, genes x grid; NaN outside the lineage."""
+    time = axis.from_user(grid)
+    clipped = time.clip(0, 1)
+    basis = np.array(_core.basis(axis.knots, clipped))
+    basis[np.abs(time - clipped) > 1e-9] = np.nan
+    variance = np.einsum("gjk,tjk->gt", covariance, basis[:, :, None] * basis[:, None, :])
+    return np.einsum("gk,tk->gt", coefficients, basis), np.sqrt(np.maximum(variance, 0))

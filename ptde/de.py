@@ -1,0 +1,175 @@
+"""The test for differential expression along pseudotime, from inputs to result."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ptde import inputs, results
+from ptde.checks import checked_totals
+from ptde.counts import Counts
+from ptde.engine import Settings, run_lineage
+from ptde.ensemble import Ensemble, align_subsamples
+from ptde.knots import KnotRule, knot_rule
+from ptde.labels import gene_positions
+from ptde.lineages import Lineage, make_lineage
+from ptde.progress import progress_bar
+from ptde.results import Result
+from ptde.size_factors import MIN_GENES, estimate
+from ptde.threads import thread_count
+
+
+def pseudotime_de(
+    counts: Any,
+    pseudotime: Any,
+    *,
+    genes: Any = None,
+    layer: str | None = None,
+    family: Literal["nb"] = "nb",
+    n_knots: int = 6,
+    knots: str | ArrayLike = "auto",
+    size_factors: str | ArrayLike | None = "auto",
+    n_subsamples: int | None = None,
+    keep_null: bool = False,
+    rng: int | np.random.Generator | None = 0,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Test each gene for a change in expression along pseudotime.
+
+    Parameters
+    ----------
+    counts
+        Raw counts, cells x genes: an array, sparse matrix, DataFrame or AnnData.
+    pseudotime
+        A vector, cells x lineages, one or several `obs` columns' names, or an `Ensemble`.
+        NaN or infinity leaves a cell out of a lineage. Labelled inputs are matched by label.
+    genes
+        Names, positions or a mask of the genes to test. Size factors still come from all genes.
+    layer
+        The AnnData layer that holds the counts; by default `X`.
+    family
+        "nb", the negative binomial.
+    n_knots
+        The number of spline knots, 3 to 20.
+    knots
+        "even", "quantile", positions in the units of the pseudotime, or "auto": even, unless
+        cells crowd into one interval or leave a wide gap.
+    size_factors
+        "auto" to estimate them from stable genes, None for no offset, a positive value for each
+        cell, or an `obs` column's name.
+    n_subsamples
+        By default all that an `Ensemble` holds, else 1000. With 0 the only p-value is `p_fixed`.
+    keep_null
+        Whether to keep the null statistics in the result.
+    rng
+        A seed or a NumPy Generator for the subsamples and permutations.
+    n_threads
+        By default as many as CPU affinity, a container's quota and `threadpool_limits` allow.
+        The result does not depend on it.
+    progress
+        Whether to show a bar; by default on a terminal or in a notebook.
+    """
+    if family != "nb":
+        raise ValueError(f"family must be 'nb', not {family!r}.")
+    rule = knot_rule(knots, n_knots)
+    ensemble = pseudotime if isinstance(pseudotime, Ensemble) else None
+    n_subsamples = inputs.subsample_count(n_subsamples, ensemble)
+    n_threads = thread_count(n_threads)
+    matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
+    positions = gene_positions(matrix.gene_names, genes)
+    factors = _size_factors(size_factors, matrix, times, n_threads)
+    lineages = _lineages(times, ensemble, n_subsamples, factors > 0, rule)
+    empty_cells = matrix.cell_names[(factors == 0) & np.isfinite(times.to_numpy()).any(axis=1)]
+    _warn_of_changes(lineages, empty_cells)
+
+    seed = int(np.random.default_rng(rng).integers(1 << 63))
+    settings = Settings(family, n_subsamples, seed, keep_null, n_threads)
+    with progress_bar(len(lineages) * len(positions) * n_subsamples, progress) as report:
+        parts = [
+            run_lineage(matrix, positions, each, np.log(factors[each.cells]), settings, report)
+            for each in lineages
+        ]
+
+    names = matrix.gene_names[positions].set_names("gene")
+    used_factors = pd.Series(factors, index=matrix.cell_names, name="size_factor")
+    return Result(
+        table=results.gene_table(names, [each.name for each in lineages], parts, family),
+        null_statistics=results.stacked_null(parts),
+        lineages=_lineage_report(lineages, times),
+        size_factors=None if size_factors is None else used_factors,
+        empty_cells=empty_cells,
+        n_subsamples=n_subsamples,
+        _genes=names,
+        _curves={
+            each.name: results.lineage_curves(each.axis, part)
+            for each, part in zip(lineages, parts, strict=True)
+        },
+    )
+
+
+def _size_factors(
+    option: Any, counts: Counts, times: pd.DataFrame, n_threads: int
+) -> NDArray[np.float64]:
+    """Check the counts and return each cell's size factor; 0 leaves a cell out."""
+    automatic = isinstance(option, str) and option == "auto"
+    given = None if automatic or option is None else inputs.given_size_factors(option, counts)
+    has_counts = checked_totals(counts) > 0
+    finite = np.isfinite(times.to_numpy())
+    if given is not None:
+        return inputs.positive_size_factors(given, counts, has_counts & finite.any(axis=1))
+    if automatic:
+        return estimate(counts, np.where(finite, times.to_numpy(), np.nan), n_threads)
+    # Among a few genes, a row of zeros is an observation like any other.
+    return (has_counts | (counts.shape[1] < MIN_GENES)).astype(np.float64)
+
+
+def _lineages(
+    times: pd.DataFrame,
+    ensemble: Ensemble | None,
+    n_subsamples: int,
+    usable: NDArray[np.bool_],
+    rule: KnotRule,
+) -> list[Lineage]:
+    lineages = []
+    for name, time in times.items():
+        subsamples = None
+        if ensemble is not None and n_subsamples:
+            held = ensemble.of_lineage(name).iloc[:, :n_subsamples]
+            subsamples = align_subsamples(held, times.index)
+        lineages.append(make_lineage(name, time.to_numpy(), usable, rule, subsamples))
+    return lineages
+
+
+def _warn_of_changes(lineages: list[Lineage], empty_cells: pd.Index[Any]) -> None:
+    if len(empty_cells):
+        warnings.warn(
+            f"Left out {len(empty_cells)} cell(s) with no counts; see result.empty_cells.",
+            stacklevel=3,
+        )
+    for lineage in lineages:
+        if (used := len(lineage.axis.knots)) < lineage.rule.count:
+            warnings.warn(
+                f"Lineage {lineage.name!r} has only {used} distinct pseudotime values, "
+                f"so it gets {used} knots instead of {lineage.rule.count}.",
+                stacklevel=3,
+            )
+
+
+def _lineage_report(lineages: list[Lineage], times: pd.DataFrame) -> pd.DataFrame:
+    n_timed = np.isfinite(times.to_numpy()).sum(axis=0)
+    n_cells = np.array([len(lineage.cells) for lineage in lineages])
+    columns = {
+        "n_cells": n_cells,
+        "n_no_pseudotime": len(times) - n_timed,
+        "n_no_counts": n_timed - n_cells,
+        "start": [lineage.axis.start for lineage in lineages],
+        "end": [lineage.axis.end for lineage in lineages],
+        "n_knots": [len(lineage.axis.knots) for lineage in lineages],
+        "knots": [lineage.axis.placement for lineage in lineages],
+    }
+    return pd.DataFrame(columns, index=times.columns.set_names("lineage"))

@@ -1,0 +1,106 @@
+"""Rescale a pseudotime to [0, 1] and place the spline's knots on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptde._core import MAX_KNOTS, MIN_KNOTS
+from ptde.checks import whole_number
+
+Floats = NDArray[np.float64]
+
+# "auto" gives up even knots where one interval holds more than this share of the cells.
+CROWDED = 0.75
+# Rescaled times closer than this differ by rounding alone, and count as one value.
+_RESOLUTION = 1e-9
+
+
+def rescale(time: Floats) -> Floats:
+    """Map times onto [0, 1] by their own range; equal times map to 0."""
+    start = time.min()
+    return (time - start) / ((time.max() - start) or 1.0)
+
+
+def distinct_values(ordered: Floats) -> Floats:
+    """Return the distinct values among sorted, rescaled times."""
+    steps = np.rint(ordered / _RESOLUTION)
+    return np.concatenate((ordered[:1], ordered[1:][steps[1:] > steps[:-1]]))
+
+
+@dataclass(frozen=True, eq=False)
+class KnotRule:
+    """How knots are placed, on the full data and on each subsample alike."""
+
+    placement: str
+    count: int
+    positions: Floats | None = None
+
+    def within(self, start: float, end: float) -> KnotRule:
+        """Turn positions in the user's units into shares of a lineage's range."""
+        if self.positions is None:
+            return self
+        shares = (self.positions - start) / (end - start)
+        inner = shares[(shares > _RESOLUTION) & (shares < 1 - _RESOLUTION)]
+        if shares[0] > _RESOLUTION or shares[-1] < 1 - _RESOLUTION or len(inner) + 2 < MIN_KNOTS:
+            raise ValueError(
+                f"knots must span the pseudotime, which runs from {start:g} to {end:g}, "
+                "in its own units and with at least one knot inside that range."
+            )
+        return replace(self, count=len(inner) + 2, positions=np.r_[0.0, inner, 1.0])
+
+    def place(self, time: Floats) -> tuple[Floats, str] | None:
+        """Return knots for rescaled times and the placement used; None if too few differ."""
+        ordered = np.sort(time)
+        distinct = distinct_values(ordered)
+        count = min(self.count, len(distinct))
+        if count < MIN_KNOTS:
+            return None
+        if self.positions is not None and count == self.count:
+            return self.positions, self.placement
+        even = np.arange(count) / (count - 1)
+        if self.placement == "even" or (
+            self.placement == "auto" and _even_knots_suit(even, ordered, distinct)
+        ):
+            return even, "even"
+        knots = np.interp(even * (len(distinct) - 1), np.arange(len(distinct)), distinct)
+        knots[-1] = 1.0
+        return knots, "quantile"
+
+
+def _even_knots_suit(knots: Floats, ordered: Floats, distinct: Floats) -> bool:
+    edges = [*ordered.searchsorted(knots[:-1]).tolist(), len(ordered)]
+    if max(stop - start for start, stop in pairwise(edges)) > CROWDED * len(ordered):
+        return False
+    # The data determine the curve if each knot has a value of its own between its neighbours.
+    firsts = [0, *distinct.searchsorted(knots[:-1], side="right").tolist()]
+    stops = [*distinct.searchsorted(knots[1:]).tolist(), len(distinct)]
+    own = -1
+    for first, stop in zip(firsts, stops, strict=True):
+        own = max(own + 1, first)
+        if own >= stop:
+            return False
+    return True
+
+
+def knot_rule(knots: Any, n_knots: int) -> KnotRule:
+    """Check the `knots` and `n_knots` options."""
+    if isinstance(knots, str) and knots in ("auto", "even", "quantile"):
+        rule = KnotRule(knots, whole_number(n_knots, "n_knots"))
+    elif np.ndim(knots) == 1:
+        positions = np.asarray(knots, dtype=float)
+        if not (np.isfinite(positions).all() and (np.diff(positions) > 0).all()):
+            raise ValueError("knots must be finite and increasing.")
+        rule = KnotRule("given", len(positions), positions)
+    else:
+        raise ValueError(
+            f"knots must be 'auto', 'even', 'quantile' or a list of positions, not {knots!r}; "
+            "n_knots sets their number."
+        )
+    if not MIN_KNOTS <= rule.count <= MAX_KNOTS:
+        raise ValueError(f"There must be {MIN_KNOTS} to {MAX_KNOTS} knots, not {rule.count}.")
+    return rule

@@ -1,0 +1,174 @@
+"""What a test returns: the table of genes, the curves, and a record of what was used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ptde.chunk import OK, Columns, gather
+from ptde.curves import evaluate_curves
+from ptde.labels import gene_positions, near_matches
+from ptde.lineages import Axis
+
+COLUMNS = [
+    "lineage",
+    "pvalue",
+    "qvalue",
+    "log10_pvalue",
+    "p_parametric",
+    "p_empirical",
+    "p_fixed",
+    "p_null_fit",
+    "statistic",
+    "rank",
+    "edf",
+    "theta",
+    "aic",
+    "family",
+    "log2_range",
+    "log2_change",
+    "peak_time",
+    "mean",
+    "zero_fraction",
+    "n_null_failed",
+    "status",
+]
+_Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True, eq=False)
+class LineageCurves:
+    """One lineage's fitted curves: log means at the knots, and their covariance."""
+
+    axis: Axis
+    coefficients: NDArray[np.float64]
+    covariance: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The result of `pseudotime_de`.
+
+    Attributes
+    ----------
+    table
+        A row for each gene and lineage, indexed by gene: lineage by lineage, in input order.
+    null_statistics
+        Rows of `table` x subsamples with `keep_null=True`, else None. NaN marks a failed fit.
+    lineages
+        For each lineage: the cells used and left out, its range, and how knots were placed.
+    size_factors
+        The size factors used, by cell; None if there was no offset.
+    empty_cells
+        The cells that were left out because they have no counts.
+    n_subsamples
+        The number of subsamples behind the null.
+    """
+
+    table: pd.DataFrame
+    null_statistics: NDArray[np.float64] | None
+    lineages: pd.DataFrame
+    size_factors: pd.Series[float] | None
+    empty_cells: pd.Index[Any]
+    n_subsamples: int
+    _genes: pd.Index[Any]
+    _curves: dict[Any, LineageCurves]
+
+    @property
+    def knots(self) -> dict[Any, NDArray[np.float64]]:
+        """Each lineage's knots, in the units of the pseudotime."""
+        return {name: fit.axis.to_user(fit.axis.knots) for name, fit in self._curves.items()}
+
+    def curves(
+        self, grid: ArrayLike | None = None, *, genes: Any = None, lineage: Any = None
+    ) -> pd.DataFrame:
+        """Return fitted curves, at size factor 1, with a row for each lineage, gene and time.
+
+        `grid` is in the units of the pseudotime: by default 100 points over each lineage.
+        The columns are `lineage`, `pseudotime`, `log_mean` (natural log) and its standard error
+        `se`, and `mean` with its 95% band `lower` to `upper`. They are NaN outside a lineage.
+        """
+        if lineage is not None and lineage not in self._curves:
+            hint = near_matches(lineage, self._curves)
+            raise ValueError(f"There is no lineage {lineage!r}. {hint}")
+        if grid is not None:
+            grid = np.atleast_1d(np.asarray(grid, dtype=float))
+            if grid.ndim != 1 or not grid.size or not np.isfinite(grid).all():
+                raise ValueError("grid must be a vector of finite pseudotimes.")
+        rows = gene_positions(self._genes, genes)
+        names = self._curves if lineage is None else [lineage]
+        return pd.concat([self._curve_table(name, rows, grid) for name in names])
+
+    def _curve_table(self, name: Any, rows: NDArray[np.intp], grid: Any) -> pd.DataFrame:
+        fit = self._curves[name]
+        if grid is None:
+            grid = np.linspace(fit.axis.start, fit.axis.end, 100)
+        log_mean, se = evaluate_curves(fit.coefficients[rows], fit.covariance[rows], fit.axis, grid)
+        log_mean, se = log_mean.ravel(), se.ravel()
+        with np.errstate(over="ignore"):
+            columns = {
+                "lineage": name,
+                "pseudotime": np.tile(grid, len(rows)),
+                "log_mean": log_mean,
+                "se": se,
+                "mean": np.exp(log_mean),
+                "lower": np.exp(log_mean - _Z_95 * se),
+                "upper": np.exp(log_mean + _Z_95 * se),
+            }
+        return pd.DataFrame(columns, index=self._genes[rows].repeat(len(grid)))
+
+    def __repr__(self) -> str:
+        return (
+            f"Result(genes={len(self._genes)}, lineages={len(self.lineages)}, "
+            f"subsamples={self.n_subsamples}, q<=0.05: {(self.table['qvalue'] <= 0.05).sum()})"
+        )
+
+
+def gene_table(
+    genes: pd.Index[Any], names: Sequence[Any], parts: Sequence[Columns], family: str
+) -> pd.DataFrame:
+    """Join the lineages' columns into one table, or raise if no gene has a result."""
+    tables = []
+    for name, columns in zip(names, parts, strict=True):
+        data: dict[str, Any] = {key: columns.get(key, np.nan) for key in COLUMNS}
+        data |= {"lineage": name, "family": family}
+        if "pvalue" in columns:
+            data["qvalue"] = benjamini_hochberg(columns["pvalue"])
+        tables.append(pd.DataFrame(data, index=genes))
+    table = pd.concat(tables)
+    if not (table["status"] == OK).any():
+        reasons = ", ".join(f"{n} {why}" for why, n in table["status"].value_counts().items())
+        raise ValueError(f"No gene could be tested: {reasons}.")
+    return table
+
+
+def lineage_curves(axis: Axis, columns: Columns) -> LineageCurves:
+    """Keep what is needed to evaluate a lineage's curves."""
+    n_genes, n_knots = len(columns["status"]), len(axis.knots)
+    if "coefficients" in columns:
+        return LineageCurves(axis, columns["coefficients"], columns["covariance"])
+    missing = np.full((n_genes, n_knots, n_knots), np.nan)
+    return LineageCurves(axis, missing[:, 0], missing)
+
+
+def stacked_null(parts: Sequence[Columns]) -> NDArray[np.float64] | None:
+    """Stack the lineages' null statistics, where they were kept, in the order of the table."""
+    if len(parts) == 1:
+        return parts[0].get("null")
+    rows = np.arange(len(parts) * len(parts[0]["status"])).reshape(len(parts), -1)
+    kept = ((rows[i], {"null": part["null"]}) for i, part in enumerate(parts) if "null" in part)
+    return gather(kept, rows.size).get("null")
+
+
+def benjamini_hochberg(p: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Adjust p-values for the false discovery rate; NaN is not counted as a test."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    scaled = p[order] * (len(order) / np.arange(1, len(order) + 1))
+    q = np.full(len(p), np.nan)
+    q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    return q
