@@ -1,7 +1,7 @@
 import re
 import subprocess
 import sys
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 
 import pytest
 
@@ -9,6 +9,7 @@ import ptde
 from ptde.cli import main
 
 
+@pytest.mark.skipif(not list(distributions(name="ptde")), reason="ptde is not installed")
 def test_version_as_a_module():
     done = subprocess.run(
         [sys.executable, "-m", "ptde", "--version"], capture_output=True, text=True, check=True
