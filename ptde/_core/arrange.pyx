@@ -65,12 +65,13 @@ def sort_cells(
 
 def pack_genes(
     const floating[:, :] values,
+    const Py_ssize_t[::1] chosen,
     const double[::1] shift,
     precision[:, :, ::1] blocks,
     uint8_t[::1] has_fractions,
 ):
-    """Copy cells × genes, less a shift, to block × cell × lane; spare lanes repeat a gene."""
-    cdef Py_ssize_t block, cell, lane, gene, lanes = blocks.shape[2], last = values.shape[1] - 1
+    """Copy chosen genes, less a shift, to block × cell × lane; spare lanes repeat a gene."""
+    cdef Py_ssize_t block, cell, lane, gene, lanes = blocks.shape[2], last = chosen.shape[0] - 1
     cdef precision y
     cdef bint found
     with nogil:
@@ -78,7 +79,7 @@ def pack_genes(
             found = False
             for cell in range(values.shape[0]):
                 for lane in range(lanes):
-                    gene = min(block * lanes + lane, last)
+                    gene = chosen[min(block * lanes + lane, last)]
                     y = values[cell, gene] - shift[gene]
                     blocks[block, cell, lane] = y
                     found |= (y > 0) & (y < 1)

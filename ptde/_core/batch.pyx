@@ -1,6 +1,7 @@
 """The batch loop: run a kernel over blocks of genes and designs, without the GIL."""
 
 from cython.parallel cimport prange
+from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from ptde._core.task cimport Block, Cells, Control, Design, Family, Kernel
@@ -60,7 +61,10 @@ cdef void describe(Design* design, layout, basis):
 
 
 cdef class Batch:
-    """Fits that any number of threads work through. Task t is block t // B with design t % B."""
+    """Fits that any number of threads work through: those whose record has a NaN statistic.
+
+    Task t is block t // B with design t % B.
+    """
 
     cdef const Kernel* kernel
     cdef DesignTable table
@@ -107,13 +111,18 @@ cdef class Batch:
     cdef void run(self, Py_ssize_t index, Py_ssize_t design, void* scratch) noexcept nogil:
         cdef Py_ssize_t gene = index * self.kernel.lanes
         cdef Block block
+        cdef int lane
         block.values = &self.blocks[index, 0]
         block.has_fractions = self.has_fractions[index]
         block.n_genes = min(self.kernel.lanes, self.records.shape[0] - gene)
         block.start, block.start_stride = &self.start[gene, 0], self.start.shape[1]
         block.records = &self.records[gene, design, 0]
         block.record_stride = self.records.shape[1] * self.records.shape[2]
-        self.kernel.fit(
-            &self.table.cells, &self.table.designs[design], &self.control, &block, scratch
-        )
+        block.wanted = 0
+        for lane in range(block.n_genes):
+            block.wanted |= (isnan(block.records[lane * block.record_stride]) != 0) << lane
+        if block.wanted:
+            self.kernel.fit(
+                &self.table.cells, &self.table.designs[design], &self.control, &block, scratch
+            )
         fetch_and_add(&self.finished, block.n_genes)

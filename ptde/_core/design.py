@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -97,12 +96,6 @@ class Designs:
             moments = np.stack([self.layouts[b].moments for b in group])
             for b, basis in zip(group, smooth_bases(knots, moments, model.cyclic), strict=True):
                 self.bases[b] = basis
-
-    def only(self, b: int) -> "Designs":
-        """Design `b` alone."""
-        one = copy(self)
-        one.count, one.layouts, one.bases = 1, [self.layouts[b]], [self.bases[b]]
-        return one
 
     @cached_property
     def table(self) -> Any:

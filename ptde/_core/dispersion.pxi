@@ -83,12 +83,12 @@ cdef void add_fractions(State* s) noexcept nogil:
         s.dispersion.excess_slope += present * (slope * v * v - slope_at_1)
 
 
-cdef vec dispersion_step(const State* s, vec correction, vec sensitivity) noexcept nogil:
-    """Newton's step in φ towards ∂ℓ/∂φ + correction = 0."""
+cdef vec dispersion_step(const State* s, vec pull, vec sensitivity) noexcept nogil:
+    """Newton's step in φ towards ∂ℓ/∂φ = pull."""
     cdef const DispersionSum* total = &s.dispersion
     cdef vec phi = s.phi, slope
     cdef vec b = 0.5 * phi * total.share + total.nonzero * excess(phi, &slope) - total.excess
     cdef vec b_slope = total.share - 0.5 * total.share_squared + total.nonzero * slope
     b_slope -= total.excess_slope / (phi * phi)
     slope = vmax(b_slope / b - total.misfit_slope / total.misfit, splat(0.05) * sensitivity)
-    return (total.misfit - b + phi * phi * correction) / (b * slope)
+    return (total.misfit - b - phi * phi * pull) / (b * slope)

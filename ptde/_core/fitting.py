@@ -16,8 +16,9 @@ from ptde._core.task import Field, Search
 
 Progress = Callable[[int], object]
 
-_QUICK = {"search": Search.FROM_SCAN, "brief": True, "max_passes": 30, "tolerance": 0.02}
+_QUICK = {"search": Search.FROM_SCAN, "brief": True, "max_passes": 50, "tolerance": 0.005}
 _CAREFUL = {"search": Search.FROM_SCAN, "brief": False, "max_passes": 400, "tolerance": 1e-6}
+_RETRY = {**_QUICK, "max_passes": 400}
 _FLAT = {**_CAREFUL, "max_passes": 60, "tolerance": 1e-3}
 
 
@@ -63,18 +64,17 @@ def _work(job: Any, n_threads: int, on_progress: Progress | None) -> None:
 
 
 class _Packed:
-    """Genes in blocks for one kernel."""
+    """The chosen genes, in blocks for one kernel."""
 
-    def __init__(self, genes: "_Genes", precision: str) -> None:
+    def __init__(self, genes: "_Genes", precision: str, chosen: NDArray[np.intp]) -> None:
         self.kernel = builds.load("kernel", precision, genes.build)
-        self.n_threads = genes.n_threads
-        n_cells, n_genes = genes.values.shape
-        shape = (-(-n_genes // self.kernel.lanes), n_cells, self.kernel.lanes)
+        self.n_threads, self.chosen = genes.n_threads, chosen
+        shape = (-(-len(chosen) // self.kernel.lanes), len(genes.values), self.kernel.lanes)
         memory = np.empty(np.prod(shape) + 16, precision)
         first = -memory.ctypes.data % 64 // memory.itemsize
         self.blocks = memory[first : first + np.prod(shape)].reshape(shape)
         self.has_fractions = np.empty(shape[0], np.uint8)
-        arrange.pack_genes(genes.values, genes.shift, self.blocks, self.has_fractions)
+        arrange.pack_genes(genes.values, chosen, genes.shift, self.blocks, self.has_fractions)
 
     def run(
         self,
@@ -82,11 +82,14 @@ class _Packed:
         control: dict[str, Any],
         start: Array,
         on_progress: Progress | None = None,
+        records: Array | None = None,
     ) -> Array:
-        """Records of every fit, as gene × design × field."""
+        """Records of every fit, as gene × design × field. Given some, fill in their failures."""
         p = len(designs.model.columns) + max(len(basis.norm) for basis in designs.bases)
         size = 1 if control["brief"] else Field.COEFFICIENTS + designs.model.n_levels + (p + 1) ** 2
-        records = np.empty((len(start), designs.count, size))
+        start = start[self.chosen]
+        if records is None:
+            records = np.full((len(start), designs.count, size), np.nan)
         job = batch.Batch(
             self.kernel, designs.table, control, self.blocks, self.has_fractions, start, records
         )
@@ -107,7 +110,7 @@ class _Genes:
 
     @cached_property
     def double(self) -> _Packed:
-        return _Packed(self, "double")
+        return _Packed(self, "double", np.arange(len(self.mean)))
 
     @cached_property
     def start(self) -> Array:
@@ -184,15 +187,20 @@ def null_statistics(
 ) -> Array:
     """The statistic of each column of `values` under each design; NaN where the fit failed.
 
-    Fits are in single precision, and those that do not converge are made again with care.
+    Fits are in single precision, and those that do not converge are made again in double.
     """
     genes = _Genes(values, designs.model, n_threads, build)
     start = genes.start
     del genes.double
-    statistics = _Packed(genes, "single").run(designs, _QUICK, start, on_progress)[:, :, 0]
-    failed = np.isnan(statistics)
-    for b in np.flatnonzero(failed.any(axis=0)):
-        again = _Genes(values[:, failed[:, b]], designs.model, n_threads, build)
-        again.start = start[failed[:, b]]
-        statistics[failed[:, b], b] = again.careful(designs.only(b))[:, Field.STATISTIC]
-    return statistics
+    # A block takes as many passes as its slowest gene, so group genes of like information.
+    order = np.argsort(genes.mean / (1 + start[:, Field.DISPERSION] * genes.mean))
+    statistics = np.empty((len(start), designs.count, 1))
+    quick = _Packed(genes, "single", order)
+    statistics[order] = quick.run(designs, _QUICK, start, on_progress)
+    failed = np.flatnonzero(np.isnan(statistics).any(axis=(1, 2)))
+    if len(failed):
+        again = _Packed(genes, "double", failed)
+        for search in Search:
+            control = {**_RETRY, "search": search}
+            statistics[failed] = again.run(designs, control, start, records=statistics[failed])
+    return statistics[:, :, 0]

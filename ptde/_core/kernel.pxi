@@ -37,21 +37,26 @@ cdef vec read(const Block* block, int field) noexcept nogil:
 cdef int write(const Block* block, int field, vec x) noexcept nogil:
     cdef int lane
     for lane in range(block.n_genes):
-        block.records[lane * block.record_stride + field] = (<real*>&x)[lane]
+        if block.wanted >> lane & 1:
+            block.records[lane * block.record_stride + field] = (<real*>&x)[lane]
     return field + 1
 
 
 cdef void begin(State* s) noexcept nogil:
     """Start from the gene's flat fit."""
     cdef int j, levels = s.cells.n_levels
+    cdef vec wanted = splat(0)
     s.y = <const vec*>s.block.values
     s.p = s.cells.n_covariates + s.design.n_smooth
     s.n_free = s.p - s.design.n_penalised
     s.weighted = s.cells.weight != NULL
-    s.active = less(splat(0), splat(1))
+    for j in range(LANES):
+        (<real*>&wanted)[j] = s.block.wanted >> j & 1
+    s.active = less(splat(0), wanted)
     for j in range(levels):
         s.intercept[j] = read(s.block, COEFFICIENTS + j)
     zero(s.beta, s.p)
+    zero(s.covariance, s.p * s.p)
     for j in range(s.cells.n_covariates):
         s.beta[j] = read(s.block, COEFFICIENTS + levels + j)
     # The floor stands for the Poisson limit: below it φ has no effect that the precision shows.
@@ -59,8 +64,7 @@ cdef void begin(State* s) noexcept nogil:
     s.phi_floor = splat(2e-4 if SINGLE else 1e-8) / (s.mean_value + splat(0.01))
     s.phi = vmax(read(s.block, DISPERSION), s.phi_floor)
     s.tau = s.passes = s.log_determinant = splat(0)
-    s.phi_relaxation.factor = s.tau_relaxation.factor = splat(1)
-    s.phi_relaxation.residual = s.tau_relaxation.residual = splat(0)
+    s.phi_relaxation = s.tau_relaxation = Relaxation(splat(0), factor=splat(1), radius=splat(3))
 
 
 cdef void report(State* s, vec rank, vec noise) noexcept nogil:
@@ -111,7 +115,8 @@ cdef void fit_block(
         write(block, EDF, effective_df(s))
         report(s, rank, noise)
     statistic = test_statistic(s, rank) / noise
-    write(block, STATISTIC, where(~s.active & less(statistic, splat(INFINITY)), statistic, splat(NAN)))
+    statistic = where(~s.active & less(statistic, splat(INFINITY)), statistic, splat(NAN))
+    write(block, STATISTIC, statistic)
 
 
 cdef Kernel kernel = Kernel(lanes=LANES, scratch_bytes=scratch_bytes, fit=fit_block)

@@ -12,6 +12,7 @@ cdef struct Spectrum:
     vec d[MAX_SMOOTH]
     vec e[MAX_SMOOTH]
     vec origin              # 1/Σd
+    vec limit               # the largest τ allowed
     vec rss
     vec least_rss
     vec df
@@ -35,8 +36,15 @@ cdef void find_spectrum(State* s, Spectrum* spectrum) noexcept nogil:
         total += spectrum.d[j]
     spectrum.n, spectrum.origin = n, reciprocal(total)
     spectrum.profiled = s.cells.family == GAUSSIAN
+    spectrum.limit = spectrum.origin * splat(1e9 if SINGLE else 1e16)
+    if n and not spectrum.profiled:
+        # Where the zeros can be fitted exactly, the criterion falls for ever. Stop where even the
+        # roughest column has a prior spread of 3 in η.
+        spectrum.limit = vmin(
+            spectrum.limit, splat(9 * count_cells(s) / s.design.norm[s.design.n_smooth - 1] ** 2)
+        )
     if spectrum.profiled:
-        spectrum.df = splat(s.design.starts[s.design.n_intervals * s.cells.n_levels] - free)
+        spectrum.df = splat(count_cells(s) - free)
         for j in range(s.cells.n_levels):
             explained += s.score.level[j] * s.score.level[j] * s.level_variance[j]
             spectrum.df -= where(less(splat(0), s.level_variance[j]), splat(1), splat(0))
@@ -71,13 +79,12 @@ cdef inline vec working_criterion(const Spectrum* spectrum, vec tau) noexcept no
 
 cdef vec roughest(const Spectrum* spectrum) noexcept nogil:
     """A τ past which the criterion only rises: the largest of its terms' own minima."""
-    cdef vec limit = spectrum.origin * splat(1e9 if SINGLE else 1e16)
-    cdef vec noise = variance(spectrum, limit), tau = splat(0), d
+    cdef vec noise = variance(spectrum, spectrum.limit), tau = splat(0), d
     cdef int j
     for j in range(spectrum.n):
-        d = spectrum.d[j] + reciprocal(limit)
+        d = spectrum.d[j] + splat(1e-9 if SINGLE else 1e-16) / spectrum.origin
         tau = vmax((spectrum.e[j] / (noise * d) - 1.0) / d, tau)
-    return vmin(tau, limit)
+    return vmin(tau, spectrum.limit)
 
 
 cdef vec scan(const Spectrum* spectrum) noexcept nogil:
@@ -118,7 +125,7 @@ cdef vec descend(const Spectrum* spectrum, vec tau, mask active) noexcept nogil:
         step = -slope / vmax(curvature + slope, epsilon())
         radius = where(less(step * last, splat(0)), 0.5 * radius, radius)
         last = clip(step, -radius, radius)
-        moved = vmax(tau + shifted * last / (1.0 - 0.5 * last), splat(0))
+        moved = clip(tau + shifted * last / (1.0 - 0.5 * last), splat(0), spectrum.limit)
         moved = where(active, moved, tau)
         active &= less(tolerance * shifted, vabs(moved - tau))
         tau = moved

@@ -7,20 +7,26 @@ cdef enum:
 
 
 cdef vec relax(Relaxation* memory, vec residual, bint adapt) noexcept nogil:
-    """Aitken's factor for a fixed-point step: it lengthens a creep and shortens a swing."""
+    """The step to take for a fixed-point residual.
+
+    Aitken's factor lengthens a creep and shortens a swing, and a radius that halves at each
+    turn ends any cycle.
+    """
     cdef vec secant = memory.residual / (memory.residual - residual)
-    if adapt:
-        secant = where(less(splat(0), secant), vmin(secant, splat(2)), splat(1.5))
-        memory.factor = vmin(memory.factor * secant, splat(4))
+    cdef mask turned = less(memory.residual * residual, splat(0))
     memory.residual = residual
-    return memory.factor
+    if not adapt:
+        return residual
+    secant = where(less(splat(0), secant), vmin(secant, splat(2)), splat(1.5))
+    memory.factor = vmin(memory.factor * secant, splat(4))
+    memory.radius *= where(turned, splat(0.5), splat(1))
+    return clip(memory.factor * residual, -memory.radius, memory.radius)
 
 
-cdef vec relaxed_smoothing(State* s, vec origin, vec target, bint adapt) noexcept nogil:
-    cdef vec residual = vlog((target + origin) / (s.tau + origin))
-    cdef vec extra = (relax(&s.tau_relaxation, residual, adapt) - 1.0) * residual
-    extra = clip(extra, vmin(-residual, splat(-1)), vmax(-residual, splat(1)))
-    return vmax(splat(0), target + (target + origin) * (vexp(extra) - 1.0))
+cdef vec relaxed_smoothing(State* s, const Spectrum* spectrum, vec tau, bint adapt) noexcept nogil:
+    cdef vec residual = vlog((tau + spectrum.origin) / (s.tau + spectrum.origin))
+    cdef vec extra = relax(&s.tau_relaxation, residual, adapt) - residual
+    return clip(tau + (tau + spectrum.origin) * (vexp(extra) - 1.0), splat(0), spectrum.limit)
 
 
 cdef vec newton_step(State* s, vec tau) noexcept nogil:
@@ -69,67 +75,75 @@ cdef void take_step(State* s, vec length, vec tau) noexcept nogil:
     s.tau = where(s.active, tau, s.tau)
 
 
-cdef vec dispersion_correction(const State* s, vec length, vec curvature) noexcept nogil:
-    """What joins ∂ℓ/∂φ: REML's −½ d log|XᵀWX + λS| / dφ, and the effect of the step in β."""
+cdef vec determinant_slope(const State* s) noexcept nogil:
+    """d log|XᵀWX + λS| / dφ: directly, and through β."""
     cdef vec through_beta = bilinear(s.tilt.column, s.covariance, s.coupling.column, s.p)
-    cdef vec along_step = dot(s.coupling.column, s.step, s.p)
-    cdef vec mean_coupling
     cdef int j
     for j in range(s.cells.n_levels):
-        mean_coupling = s.coupling.level[j] * s.level_variance[j]
-        through_beta += mean_coupling * s.tilt.level[j]
-        along_step += mean_coupling * s.score.level[j]
-    along_step = length * (along_step - 0.5 * length * curvature)
-    return 0.5 * (through_beta - s.dispersion.trace) - along_step
+        through_beta += s.coupling.level[j] * s.level_variance[j] * s.tilt.level[j]
+    return s.dispersion.trace - through_beta
 
 
-cdef vec update_dispersion(
-    State* s, vec length, vec step_size, vec weight, bint adapt
-) noexcept nogil:
-    """Move φ, and return the relative change that this makes in the weights."""
+cdef void follow_dispersion(State* s, vec change, vec sensitivity) noexcept nogil:
+    """Carry the sums to the new φ, which divides a typical weight by 1 + change."""
+    cdef vec factor = reciprocal(1.0 + change)
+    cdef vec own = factor * (1.0 + factor * change)
+    cdef vec coupled = factor * factor * change / sensitivity
+    cdef int j
+    for j in range(s.p * s.p):
+        s.information.gram[j] *= factor
+    for j in range(s.p):
+        s.score.column[j] = own * s.score.column[j] - coupled * s.coupling.column[j]
+    for j in range(s.cells.n_levels):
+        s.score.level[j] = own * s.score.level[j] - coupled * s.coupling.level[j]
+        s.information.level[j] *= factor
+        s.level_variance[j] *= 1.0 + change
+
+
+cdef vec update_dispersion(State* s, vec weight, bint adapt) noexcept nogil:
+    """Move φ, and return the size of the move: about the relative change in the weights."""
     cdef vec sensitivity = s.dispersion.sensitivity / weight  # −d log w / dφ
-    cdef vec correction = dispersion_correction(s, length, sensitivity * step_size)
-    cdef vec change = dispersion_step(s, correction, sensitivity) * sensitivity
+    cdef vec change = dispersion_step(s, 0.5 * determinant_slope(s), sensitivity) * sensitivity
     cdef vec phi
     change = vmax((s.phi_floor - s.phi) * sensitivity, change)
-    change *= relax(&s.phi_relaxation, change, adapt)
-    change = clip(change, splat(-0.75), splat(3))
-    change = where(less(length, splat(1)), clip(change, splat(-0.3), splat(0.4)), change)
+    change = clip(relax(&s.phi_relaxation, change, adapt), splat(-0.6), splat(1.5))
     phi = clip(s.phi + change / sensitivity, s.phi_floor, splat(1e6))
     change = (phi - s.phi) * sensitivity
+    follow_dispersion(s, change, sensitivity)
+    # In a rare gene φ can be far from settled while the weights hardly feel it yet.
+    change = vmax(vabs(change), splat(0.05) * vabs(phi - s.phi) / (s.phi + 1.0))
     s.phi = where(s.active, phi, s.phi)
     return change
 
 
-cdef void improve(State* s, const Control* control, int done) noexcept nogil:
-    """One pass and one update; lanes that hardly moved become inactive."""
+cdef bint improve(State* s, const Control* control, int done) noexcept nogil:
+    """One pass and one update; lanes that hardly moved become inactive. True if more would help."""
     cdef Spectrum spectrum
-    cdef bint adapt = done > EXPLORING_PASSES
-    cdef vec weight = splat(0), tau, size, length, phi_change, tau_change, change
+    cdef bint adapt = done >= EXPLORING_PASSES
+    cdef vec weight = splat(0), tau, size, phi_change, tau_change, change
     cdef int j
     visit_cells(s, STEP if done else FIRST_STEP)
     s.active &= less(splat(0), s.dispersion.nonzero)
     for j in range(s.cells.n_levels):
         weight += s.information.level[j]
+    phi_change = update_dispersion(s, weight, adapt)
     find_spectrum(s, &spectrum)
     tau = choose_smoothing(s, &spectrum, control.search, done < EXPLORING_PASSES)
-    tau = relaxed_smoothing(s, spectrum.origin, tau, adapt)
+    tau = relaxed_smoothing(s, &spectrum, tau, adapt)
     tau_change = (tau - s.tau) / (vmin(tau, s.tau) + spectrum.origin)
     size = newton_step(s, tau)
-    length = safe_length(s)
-    phi_change = update_dispersion(s, length, size, weight, adapt)
-    take_step(s, length, tau)
+    take_step(s, safe_length(s), tau)
     s.passes += where(s.active, splat(1), splat(0))
     change = size / weight + tau_change * tau_change + phi_change * phi_change
     if done >= (1 if control.search == FROM_SCAN else EXPLORING_PASSES):
         s.active &= ~less(change, splat(control.tolerance * control.tolerance))
+    return any_lane(s.active & less(change, splat(INFINITY)))
 
 
 cdef void fit_counts(State* s, const Control* control) noexcept nogil:
     cdef int done
     for done in range(control.max_passes):
-        improve(s, control, done)
-        if not any_lane(s.active):
+        if not improve(s, control, done):
             break
     visit_cells(s, INFORMATION if control.brief else REPORT)
     set_covariance(s, s.tau)
@@ -138,7 +152,7 @@ cdef void fit_counts(State* s, const Control* control) noexcept nogil:
 cdef void fit_gaussian(State* s) noexcept nogil:
     """The working likelihood is exact, so one pass is enough."""
     cdef Spectrum spectrum
-    cdef vec n = splat(s.design.starts[s.design.n_intervals * s.cells.n_levels]), tau, rss
+    cdef vec n = splat(count_cells(s)), tau, rss
     visit_cells(s, FIRST_STEP)
     find_spectrum(s, &spectrum)
     tau = choose_smoothing(s, &spectrum, FROM_SCAN, True)

@@ -51,6 +51,7 @@ cdef struct DispersionSum:
 cdef struct Relaxation:
     vec residual
     vec factor
+    vec radius
 
 
 cdef struct State:
@@ -98,6 +99,10 @@ cdef struct State:
     vec* intercept_step
     vec* projected          # 4 × p: the interval's polynomials times the covariance
     Tile tile
+
+
+cdef inline double count_cells(const State* s) noexcept nogil:
+    return s.design.starts[s.design.n_intervals * s.cells.n_levels]
 
 
 cdef inline vec* take(vec** cursor, size_t count) noexcept nogil:

@@ -66,6 +66,7 @@ cdef struct Block:
     const void* values        # cell × lane
     bint has_fractions        # whether any value lies between 0 and 1
     int n_genes               # lanes beyond these repeat the last gene
+    unsigned wanted           # a bit for each lane that is to be fitted
     const double* start       # a record for each gene, of which the flat fit's part is read
     Py_ssize_t start_stride
     double* records
