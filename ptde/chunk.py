@@ -55,7 +55,10 @@ def run_chunk(
     if len(genes) and comparison.null is not None:
         null = _core.null_statistics(_take(values, genes), comparison.null, n_threads, on_progress)
         tested = _test(columns["statistic"][genes], null)
-        status[genes[np.isnan(tested["pvalue"])]] = "null fits failed"
+        failed = tested["n_null_failed"] > comparison.n_subsamples / 2
+        status[genes[failed]] = "null fits failed"
+        for name in tested.keys() - {"n_null_failed"}:
+            tested[name] = np.where(failed, np.nan, tested[name])
         if comparison.keep_null:
             tested["null"] = null
         columns |= _spread(tested, genes, len(status))

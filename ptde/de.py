@@ -82,9 +82,11 @@ def pseudotime_de(
     n_threads = thread_count(n_threads)
     matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
     positions = gene_positions(matrix.gene_names, genes)
-    factors = _size_factors(size_factors, matrix, times, n_threads)
-    lineages = _lineages(times, ensemble, n_subsamples, factors > 0, rule)
-    empty_cells = matrix.cell_names[(factors == 0) & np.isfinite(times.to_numpy()).any(axis=1)]
+    usable, factors = _usable_cells(matrix, times, size_factors)
+    lineages = _lineages(times, ensemble, n_subsamples, usable, rule)
+    if factors is None:
+        factors = estimate(matrix, times.to_numpy(), n_threads)
+    empty_cells = matrix.cell_names[~usable & times.notna().to_numpy().any(axis=1)]
     _warn_of_changes(lineages, empty_cells)
 
     seed = int(np.random.default_rng(rng).integers(1 << 63))
@@ -112,20 +114,20 @@ def pseudotime_de(
     )
 
 
-def _size_factors(
-    option: Any, counts: Counts, times: pd.DataFrame, n_threads: int
-) -> NDArray[np.float64]:
-    """Check the counts and return each cell's size factor; 0 leaves a cell out."""
-    automatic = isinstance(option, str) and option == "auto"
-    given = None if automatic or option is None else inputs.given_size_factors(option, counts)
-    has_counts = checked_totals(counts) > 0
-    finite = np.isfinite(times.to_numpy())
-    if given is not None:
-        return inputs.positive_size_factors(given, counts, has_counts & finite.any(axis=1))
-    if automatic:
-        return estimate(counts, np.where(finite, times.to_numpy(), np.nan), n_threads)
-    # Among a few genes, a row of zeros is an observation like any other.
-    return (has_counts | (counts.shape[1] < MIN_GENES)).astype(np.float64)
+def _usable_cells(
+    counts: Counts, times: pd.DataFrame, size_factors: Any
+) -> tuple[NDArray[np.bool_], NDArray[np.float64] | None]:
+    """Check the counts; return the cells that can be used, and the size factors if known."""
+    if isinstance(size_factors, str) and size_factors == "auto":
+        return checked_totals(counts) > 0, None
+    if size_factors is None:
+        # Among a few genes, a row of zeros is an observation like any other.
+        usable = (checked_totals(counts) > 0) | (counts.shape[1] < MIN_GENES)
+        return usable, usable.astype(np.float64)
+    given = inputs.given_size_factors(size_factors, counts)
+    needed = (checked_totals(counts) > 0) & times.notna().to_numpy().any(axis=1)
+    factors = inputs.positive_size_factors(given, counts, needed)
+    return factors > 0, factors
 
 
 def _lineages(
@@ -161,7 +163,7 @@ def _warn_of_changes(lineages: list[Lineage], empty_cells: pd.Index[Any]) -> Non
 
 
 def _lineage_report(lineages: list[Lineage], times: pd.DataFrame) -> pd.DataFrame:
-    n_timed = np.isfinite(times.to_numpy()).sum(axis=0)
+    n_timed = times.count().to_numpy()
     n_cells = np.array([len(lineage.cells) for lineage in lineages])
     columns = {
         "n_cells": n_cells,

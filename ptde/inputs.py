@@ -21,7 +21,7 @@ DEFAULT_SUBSAMPLES = 1000
 def counts_and_pseudotime(
     data: Any, pseudotime: Any, layer: str | None
 ) -> tuple[Counts, pd.DataFrame]:
-    """Return the counts with cells in rows, and cells x lineages in the same order."""
+    """Return the counts with cells in rows, and cells x lineages in that order, NaN outside."""
     counts = as_counts(data, layer)
     if isinstance(pseudotime, Ensemble):
         pseudotime = pseudotime.pseudotime
@@ -40,7 +40,8 @@ def counts_and_pseudotime(
     if by_position and len(labels) == n_cells and labels.dtype.kind not in "iu":
         # Other labelled inputs can then be matched to the pseudotime's labels.
         counts = replace(counts, cell_names=labels)
-    return counts, align(table, counts.cell_names, "pseudotime")
+    table = align(table, counts.cell_names, "pseudotime")
+    return counts, table.replace([np.inf, -np.inf], np.nan)
 
 
 def _names_columns(value: Any) -> bool:

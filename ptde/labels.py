@@ -88,7 +88,7 @@ def _named_genes(names: pd.Index[Any], wanted: pd.Index[Any]) -> NDArray[np.intp
 def as_table(values: Any, what: str) -> pd.DataFrame:
     """Turn a vector or a cells x columns table into a DataFrame of floats."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     labelled = isinstance(values, pd.Series | pd.DataFrame)
     if not labelled and np.ndim(values) not in (1, 2):
         raise TypeError(

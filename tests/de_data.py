@@ -1,0 +1,42 @@
+"""The data that the tests of `pseudotime_de` start from."""
+
+import numpy as np
+import pandas as pd
+
+import ptde
+
+N_CHANGING = 20
+
+
+def negative_binomial(rng, mean, size=None):
+    return rng.negative_binomial(2, 2 / (2 + mean), size)
+
+
+def standard(n_cells=500, n_genes=200):
+    """Uniform pseudotime and NB genes (theta 2, mean 5), of which the first twenty change."""
+    rng = np.random.default_rng(0)
+    time = rng.uniform(size=n_cells)
+    mean = np.full((n_cells, n_genes), 5.0)
+    mean[:, :N_CHANGING] *= np.exp(np.outer(time - 0.5, np.resize([1.5, -1.5], N_CHANGING)))
+    cells = [f"cell{i}" for i in range(n_cells)]
+    genes = [f"gene{i}" for i in range(n_genes)]
+    return pd.DataFrame(negative_binomial(rng, mean), cells, genes), pd.Series(time, cells)
+
+
+def subsamples_of(time, count=40):
+    """Noisy re-inferences of a pseudotime on 80% of its cells, as cells x subsamples."""
+    rng = np.random.default_rng(1)
+    columns = {f"s{b}": time.sample(frac=0.8, random_state=rng) for b in range(count)}
+    table = pd.DataFrame(columns).reindex(time.index)
+    return table + rng.normal(0, 0.02, table.shape)
+
+
+def run(counts, time, **options):
+    """The test with few subsamples, on one thread."""
+    return ptde.pseudotime_de(counts, time, **{"n_subsamples": 40, "n_threads": 1, **options})
+
+
+def assert_same(left, right):
+    """Two tables agree to the last bit, whatever their labels."""
+    left, right = (t.drop(columns="lineage").reset_index(drop=True) for t in (left, right))
+    pd.testing.assert_frame_equal(left, right, check_exact=True)
