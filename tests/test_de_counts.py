@@ -148,7 +148,7 @@ def test_a_huge_sparse_matrix_is_never_made_dense():
     rng = np.random.default_rng(4)
     n_cells, per_cell = 100_000, 12
     columns = rng.integers(10, 30_000, (n_cells, per_cell))
-    columns[:, :2] = rng.integers(0, 5, (n_cells, 2)) + [0, 5]
+    columns[:, :2] = rng.integers([0, 5], [5, 10], (n_cells, 2))
     starts = np.arange(n_cells + 1) * per_cell
     matrix = sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), (n_cells, 30_000))
     tracemalloc.start()
