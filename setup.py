@@ -21,7 +21,14 @@ CHECKED = bool(os.environ.get("PTDE_CHECKED"))
 VECTOR_SOURCES = {"kernel": ("kernel.pxi", ("single", "double"))}
 
 # No -ffast-math, which would set flush-to-zero in the host process, and no -march=native.
-GNU_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-wrapv"]
+GNU_FLAGS = [
+    "-O3",
+    "-g0",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-ffp-contract=fast",
+    "-fno-wrapv",
+]
 
 
 def instruction_sets() -> dict[str, tuple[int, list[str]]]:

@@ -98,7 +98,7 @@ class Designs:
                 self.bases[b] = basis
 
     @cached_property
-    def table(self) -> Any:
+    def table(self) -> batch.DesignTable:
         """The same, as the kernel reads it."""
         family = _FAMILIES[self.model.family]
         return batch.DesignTable(self.model, family, self.layouts, self.bases)

@@ -39,7 +39,7 @@ class Fit:
     converged: NDArray[np.bool_]
 
 
-def _work(job: Any, n_threads: int, on_progress: Progress | None) -> None:
+def _work(job: batch.Batch, n_threads: int, on_progress: Progress | None) -> None:
     """Run a batch in fresh threads.
 
     That leaves this thread free for Ctrl-C and progress, and gives OpenMP a new team: the old

@@ -1,0 +1,21 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def sort_cells(
+    rows: NDArray[np.int32],
+    time: NDArray[np.float64],
+    knots: NDArray[np.float64],
+    levels: NDArray[np.int32],
+    n_levels: int,
+    weights: NDArray[np.float64] | None,
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32], NDArray[np.float64]]: ...
+def pack_genes(
+    values: NDArray[Any],
+    chosen: NDArray[np.intp],
+    shift: NDArray[np.float64],
+    blocks: NDArray[Any],
+    has_fractions: NDArray[np.uint8],
+) -> None: ...
+def column_means(values: NDArray[Any]) -> NDArray[np.float64]: ...
