@@ -41,7 +41,8 @@ def called(data: Any, seed: int, arguments: argparse.Namespace) -> np.ndarray:
         rng=seed,
         n_threads=arguments.n_threads,
     )
-    return result.table["pvalue"].dropna().to_numpy() <= 0.05
+    column = "pvalue" if arguments.n_subsamples else "p_fixed"
+    return result.table[column].dropna().to_numpy() <= 0.05
 
 
 def measure(size: tuple[int, int, float], scenario: str, arguments: argparse.Namespace) -> str:
@@ -63,7 +64,7 @@ def main() -> None:
     """Print a Markdown table, a row at a time."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n-flat", type=int, default=10_000, help="flat genes for each figure")
-    parser.add_argument("--n-subsamples", type=int, default=1000)
+    parser.add_argument("--n-subsamples", type=int, default=1000, help="0 uses p_fixed")
     parser.add_argument("--max-cells", type=int, default=5000, help="skip larger data sets")
     parser.add_argument(
         "--size-factors", choices=["auto", "true", "totals", "none"], default="auto"
