@@ -29,6 +29,9 @@ GNU_FLAGS = [
     "-ffp-contract=fast",
     "-fno-wrapv",
 ]
+# Without this, GCC turns the clearing of a few vectors into a slow call of memset.
+KEEP_LOOPS = "-fno-tree-loop-distribute-patterns"
+OPENMP_PROBE = "#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }"
 
 
 def instruction_sets() -> dict[str, tuple[int, list[str]]]:
@@ -84,10 +87,10 @@ class BuildCore(build_ext):
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
 
-    def has_openmp(self, flag: str) -> bool:
+    def accepts(self, flag: str, program: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
-            source.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
+            source.write_text(program)
             try:
                 objects = self.compiler.compile([str(source)], folder, extra_postargs=[flag])
                 self.compiler.link_executable(objects, "probe", folder, extra_postargs=[flag])
@@ -98,9 +101,12 @@ class BuildCore(build_ext):
     def build_extensions(self) -> None:
         msvc = self.compiler.compiler_type == "msvc"
         openmp = "/openmp" if msvc else "-fopenmp"
-        threaded = not os.environ.get("PTDE_NO_OPENMP") and self.has_openmp(openmp)
+        threaded = not os.environ.get("PTDE_NO_OPENMP") and self.accepts(openmp, OPENMP_PROBE)
+        flags = ["/D_USE_MATH_DEFINES"] if msvc else list(GNU_FLAGS)
+        if not msvc and self.accepts(KEEP_LOOPS, "int main(void) { return 0; }"):
+            flags.append(KEEP_LOOPS)
         for extension in self.extensions:
-            extension.extra_compile_args += ["/D_USE_MATH_DEFINES"] if msvc else GNU_FLAGS
+            extension.extra_compile_args += flags
             if threaded and extension.name.endswith(".batch"):
                 extension.extra_compile_args.append(openmp)
                 extension.extra_link_args += [] if msvc else [openmp]

@@ -9,7 +9,6 @@ def sort_cells(
     knots: NDArray[np.float64],
     levels: NDArray[np.int32],
     n_levels: int,
-    weights: NDArray[np.float64] | None,
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32], NDArray[np.float64]]: ...
 def pack_genes(
     values: NDArray[Any],

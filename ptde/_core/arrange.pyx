@@ -23,17 +23,16 @@ def sort_cells(
     const double[::1] knots,
     const int32_t[::1] levels,
     int n_levels,
-    const double[::1] weights,
 ):
     """Sort cells into runs by knot interval, then level.
 
-    Returns the runs' starts, the sorted rows, each cell's position u in [−1, 1] within its
-    interval, and each interval's moments Σ weight uᵏ for k ≤ 6.
+    Returns the runs' starts, the sorted rows followed by those left out, each cell's position
+    u in [−1, 1] within its interval, and each interval's moments Σ uᵏ for k ≤ 6.
     """
     cdef Py_ssize_t i, n = rows.shape[0], n_intervals = knots.shape[0] - 1
     result = (
         np.zeros(n_intervals * n_levels + 1, np.int32),
-        np.empty(n, np.int32),
+        np.empty(levels.shape[0], np.int32),
         np.empty(n, np.float32),
         np.zeros((n_intervals, 7)),
     )
@@ -41,10 +40,20 @@ def sort_cells(
     cdef float[::1] position = result[2]
     cdef double[:, ::1] moments = result[3]
     cdef uint8_t[::1] interval = np.empty(n, np.uint8)
+    cdef uint8_t[::1] used = np.zeros(levels.shape[0], np.uint8)
+    cdef Py_ssize_t end = n
     cdef int j, k, run
     cdef float u
     cdef double term
     with nogil:
+        for i in range(n):
+            if not 0 <= rows[i] < used.shape[0] or used[rows[i]]:
+                raise ValueError("A draw needs different rows, all of which the model has.")
+            used[rows[i]] = True
+        for i in range(used.shape[0]):
+            if end < used.shape[0]:
+                sorted_rows[end] = i
+                end += not used[i]
         for i in range(n):
             interval[i] = find_interval(knots, time[i])
             starts[interval[i] * n_levels + levels[rows[i]]] += 1
@@ -56,7 +65,7 @@ def sort_cells(
             starts[run] -= 1
             u = 2 * (time[i] - knots[j]) / (knots[j + 1] - knots[j]) - 1
             sorted_rows[starts[run]], position[starts[run]] = rows[i], u
-            term = 1 if weights is None else weights[rows[i]]
+            term = 1
             for k in range(7):
                 moments[j, k] += term
                 term *= u

@@ -12,15 +12,17 @@ class DesignTable:
     def __init__(
         self, model: object, family: int, layouts: Sequence[object], bases: Sequence[object]
     ) -> None: ...
+    def table_bytes(self, kernel: ModuleType) -> int: ...
 
 class Batch:
     def __init__(
         self,
         kernel: ModuleType,
-        table: DesignTable,
+        designs: DesignTable,
         control: dict[str, Any],
         blocks: NDArray[Any],
         has_fractions: NDArray[np.uint8],
+        tables: NDArray[np.uint8] | None,
         start: NDArray[np.float64],
         records: NDArray[np.float64],
     ) -> None: ...

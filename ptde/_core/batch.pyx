@@ -39,11 +39,19 @@ cdef class DesignTable:
         self.cells.family = <Family>family
         self.cells.n_levels = model.n_levels
         self.cells.n_covariates, self.cells.n_cells = model.columns.shape
-        self.cells.offset = <double*>address(model.offset)
+        self.cells.offset[0] = address(model.offset)
+        self.cells.offset[1] = address(model.single_offset)
+        self.cells.size = <float*>address(model.size)
+        self.cells.levels = <int32_t*>address(model.levels)
+        self.cells.offset_nodes = <double*>address(model.offset_nodes)
         self.cells.weight = <double*>address(model.weights)
         self.cells.covariates = <double*>address(model.columns)
         for b, (layout, basis) in enumerate(zip(layouts, bases)):
             describe(&self.designs[<Py_ssize_t>b], layout, basis)
+
+    def table_bytes(self, kernel):
+        """The size of one block's table."""
+        return (<Kernel*><size_t>kernel.address).table_bytes(&self.cells)
 
 
 cdef void describe(Design* design, layout, basis):
@@ -67,23 +75,24 @@ cdef class Batch:
     """
 
     cdef const Kernel* kernel
-    cdef DesignTable table
+    cdef DesignTable designs
     cdef Control control
     cdef const uint8_t[:, ::1] blocks
     cdef const uint8_t[::1] has_fractions
+    cdef uint8_t[:, ::1] tables
     cdef const double[:, ::1] start
     cdef double[:, :, ::1] records
     cdef int64_t n_tasks
     cdef counter claimed
     cdef counter finished
 
-    def __init__(self, kernel, table, control, blocks, has_fractions, start, records):
+    def __init__(self, kernel, designs, control, blocks, has_fractions, tables, start, records):
         self.kernel = <Kernel*><size_t>kernel.address
-        self.table, self.control = table, control
+        self.designs, self.control = designs, control
         self.blocks = blocks.reshape(len(blocks), -1).view(np.uint8)
-        self.has_fractions = has_fractions
+        self.has_fractions, self.tables = has_fractions, tables
         self.start, self.records = start, records
-        self.n_tasks = len(blocks) * table.count
+        self.n_tasks = len(blocks) * designs.count
 
     @property
     def n_finished(self):
@@ -96,7 +105,7 @@ cdef class Batch:
 
     def work(self, int n_threads):
         """Take tasks until none is left, with a team of OpenMP threads."""
-        cdef size_t size = self.kernel.scratch_bytes(&self.table.cells) + 128
+        cdef size_t size = self.kernel.scratch_bytes(&self.designs.cells) + 128
         cdef uint8_t[:, ::1] scratch = np.empty((n_threads, size), np.uint8)
         cdef int thread
         for thread in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
@@ -105,7 +114,7 @@ cdef class Batch:
     cdef void drain(self, void* scratch) noexcept nogil:
         cdef int64_t task = fetch_and_add(&self.claimed, 1)
         while task < self.n_tasks:
-            self.run(task // self.table.count, task % self.table.count, scratch)
+            self.run(task // self.designs.count, task % self.designs.count, scratch)
             task = fetch_and_add(&self.claimed, 1)
 
     cdef void run(self, Py_ssize_t index, Py_ssize_t design, void* scratch) noexcept nogil:
@@ -114,6 +123,7 @@ cdef class Batch:
         cdef int lane
         block.values = &self.blocks[index, 0]
         block.has_fractions = self.has_fractions[index]
+        block.table = NULL if self.tables is None else &self.tables[index, 0]
         block.n_genes = min(self.kernel.lanes, self.records.shape[0] - gene)
         block.start, block.start_stride = &self.start[gene, 0], self.start.shape[1]
         block.records = &self.records[gene, design, 0]
@@ -123,6 +133,6 @@ cdef class Batch:
             block.wanted |= (isnan(block.records[lane * block.record_stride]) != 0) << lane
         if block.wanted:
             self.kernel.fit(
-                &self.table.cells, &self.table.designs[design], &self.control, &block, scratch
+                &self.designs.cells, &self.designs.designs[design], &self.control, &block, scratch
             )
         fetch_and_add(&self.finished, block.n_genes)

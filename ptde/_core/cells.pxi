@@ -78,18 +78,24 @@ cdef void add_leverage(State* s, int interval, const vec* sextic) noexcept nogil
 
 cdef void add_nb_step(State* s, Purpose purpose, int interval, const vec* sextic) noexcept nogil:
     cdef Tile* tile = &s.tile
+    cdef vec a, sensitivity = splat(0)
+    cdef bint weighted = s.weighted
     cdef int i
-    if s.weighted:
+    if s.summarised:
+        add_change_in_misfit(s)
+    elif s.weighted:
         add_dispersion(s, True)
     else:
         add_dispersion(s, False)
-    if s.block.has_fractions:
+    if s.block.has_fractions and not s.summarised:
         add_fractions(s)
     if purpose == STEP:
         add_leverage(s, interval, sextic)
     for i in range(tile.size):
-        tile.term[i] = tile.score[i] * tile.expected[i]
-    apply_prior(s, tile.term)
+        a = weigh(tile, weighted, i, tile.expected[i])
+        tile.term[i] = a * tile.score[i]
+        sensitivity += a * tile.observed[i]
+    s.dispersion.sensitivity += sensitivity
     add_to_vector(s, &s.coupling, tile.term)
 
 
@@ -115,7 +121,7 @@ cdef void add_tile(State* s, Purpose purpose, int interval, const vec* sextic) n
 
 
 cdef void add_interval(State* s, Purpose purpose, int interval) noexcept nogil:
-    cdef const int32_t* starts = s.design.starts + interval * s.cells.n_levels
+    cdef const int32_t* starts = s.starts + interval * s.cells.n_levels
     cdef vec curve[4]
     cdef vec sextic[7]
     cdef int level, first
@@ -143,8 +149,9 @@ cdef void visit_cells(State* s, Purpose purpose) noexcept nogil:
     clear_vector(s, &s.score)
     clear_vector(s, &s.tilt)
     clear_vector(s, &s.coupling)
-    memset(&s.dispersion, 0, sizeof(DispersionSum))
+    zero(<vec*>&s.dispersion, sizeof(DispersionSum) // sizeof(vec))
     s.sum_of_squares = s.log_likelihood = splat(0)
+    s.excess = excess(s.phi, &s.excess_slope)
     if purpose == STEP:
         prepare_leverage(s)
     for interval in range(s.design.n_intervals):

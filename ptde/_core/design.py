@@ -38,9 +38,19 @@ class Model:
         lengths = {n, len(self.levels), len(given), n if weights is None else np.size(weights)}
         if len(lengths) > 1 or self.levels.min() < 0:
             raise ValueError("Each term of a model needs one valid entry for each cell.")
+        self.single_offset = self.offset.astype(np.float32)
+        self.size = np.exp(self.offset).astype(np.float32)
+        self.offset_nodes = self._typical_offsets()
         self.centre = given.mean(axis=0)
         self.spread = np.maximum(np.abs(given - self.centre).max(axis=0), np.finfo(float).tiny)
         self.columns = np.ascontiguousarray(((given - self.centre) / self.spread).T)
+
+    def _typical_offsets(self) -> Array:
+        """Each level's mean offset, less and plus one standard deviation."""
+        count = np.maximum(np.bincount(self.levels), 1)
+        mean = np.bincount(self.levels, self.offset) / count
+        variance = np.bincount(self.levels, (self.offset - mean[self.levels]) ** 2) / count
+        return mean[:, None] + np.sqrt(variance + 0.01)[:, None] * np.array([-1.0, 1.0])
 
     @cached_property
     def flat(self) -> "Designs":
@@ -68,11 +78,11 @@ class _Layout(NamedTuple):
 def _lay_out(model: Model, draw: Draw) -> _Layout:
     rows = np.ascontiguousarray(draw.rows, np.int32)
     time, knots = np.ascontiguousarray(draw.time, float), np.ascontiguousarray(draw.knots, float)
-    if len(rows) != len(time) or rows.view(np.uint32).max() >= len(model.offset):
-        raise ValueError("A draw needs one time for each row, and rows that the model has.")
+    if len(rows) != len(time):
+        raise ValueError("A draw needs one time for each row.")
     if not 2 <= len(knots) <= MAX_KNOTS:
         raise ValueError(f"A spline needs {MIN_KNOTS} to {MAX_KNOTS} knots, not {len(knots)}.")
-    runs = arrange.sort_cells(rows, time, knots, model.levels, model.n_levels, model.weights)
+    runs = arrange.sort_cells(rows, time, knots, model.levels, model.n_levels)
     return _Layout._make((*runs, knots))
 
 
@@ -90,6 +100,7 @@ class Designs:
             self.layouts = [_lay_out(model, draw(b)) for b in range(count)]
         self.bases = [_NO_SPLINE] * count
         sizes = np.array([len(layout.knots) for layout in self.layouts])
+        self.n_smooth = int(sizes.max()) - 1 - model.cyclic if sizes.max() >= MIN_KNOTS else 0
         for size in np.unique(sizes[sizes >= MIN_KNOTS]):
             group = np.flatnonzero(sizes == size)
             knots = np.stack([self.layouts[b].knots for b in group])

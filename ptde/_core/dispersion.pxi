@@ -43,30 +43,33 @@ cdef inline vec excess(vec v, vec* slope) noexcept nogil:
     return where(large, result + 0.5 * (v + v * inverse) - vlog1p(v), result)
 
 
+cdef inline vec baseline(vec y, vec v, vec phi, vec excess_change) noexcept nogil:
+    # One cell's B
+    return where(less(splat(0), y), 0.5 * phi * (y * v) + excess_change, splat(0))
+
+
 cdef inline void add_dispersion(State* s, bint weighted) noexcept nogil:
     cdef Tile* tile = &s.tile
     cdef const int32_t* rows = tile.rows
-    cdef DispersionSum total
-    cdef vec theta = reciprocal(s.phi), phi = s.phi, y, v, share, slope, present, score
+    cdef vec phi = s.phi, theta = reciprocal(phi), at_phi = s.excess, slope_at_phi = s.excess_slope
+    cdef vec a = splat(0), a_slope = splat(0), b = splat(0), b_slope = splat(0)
+    cdef vec y, v, share, change, slope
     cdef int i, size = tile.size
-    memset(&total, 0, sizeof(total))
     for i in range(size):
-        total.misfit -= weigh(tile, weighted, i, log1pmx(phi * tile.score[i], tile.ratio[i]))
-        total.sensitivity += weigh(tile, weighted, i, tile.observed[i]) * tile.expected[i]
+        a -= weigh(tile, weighted, i, log1pmx(phi * tile.score[i], tile.ratio[i]))
     for i in range(size):
-        y, score = s.y[rows[i]], tile.score[i]
+        y = s.y[rows[i]]
         v = reciprocal(theta + y)
         share = y * v
-        total.misfit_slope += weigh(tile, weighted, i, score * score) * v
-        total.share += weigh(tile, weighted, i, share)
-        total.share_squared += weigh(tile, weighted, i, share) * share
-        present = where(less(splat(0), y), weigh(tile, weighted, i, splat(1)), splat(0))
-        v = vmin(v, splat(1))
-        total.nonzero += present
-        total.excess += present * excess_below_1(v, &slope)
-        total.excess_slope += present * slope * (v * v)
-    for i in range(<int>(sizeof(total) // sizeof(vec))):
-        (<vec*>&s.dispersion)[i] += (<vec*>&total)[i]
+        change = at_phi - excess_below_1(vmin(v, splat(1)), &slope)
+        slope = share * (1.0 - 0.5 * share) + (slope_at_phi - slope * (1.0 - share) * (1.0 - share))
+        a_slope += weigh(tile, weighted, i, tile.score[i] * tile.score[i]) * v
+        b += weigh(tile, weighted, i, baseline(y, v, phi, change))
+        b_slope += where(less(splat(0), y), weigh(tile, weighted, i, slope), splat(0))
+    s.dispersion.misfit += a
+    s.dispersion.misfit_slope += a_slope
+    s.dispersion.baseline += b
+    s.dispersion.baseline_slope += b_slope
 
 
 cdef void add_fractions(State* s) noexcept nogil:
@@ -79,16 +82,13 @@ cdef void add_fractions(State* s) noexcept nogil:
         v = reciprocal(theta + y)
         present = weigh(&s.tile, s.weighted, i, splat(1))
         present = where(less(splat(0), y) & less(splat(1), v), present, splat(0))
-        s.dispersion.excess += present * (excess(v, &slope) - at_1)
-        s.dispersion.excess_slope += present * (slope * v * v - slope_at_1)
+        s.dispersion.baseline -= present * (excess(v, &slope) - at_1)
+        s.dispersion.baseline_slope -= present * (slope - slope_at_1) * (theta * v) * (theta * v)
 
 
 cdef vec dispersion_step(const State* s, vec pull, vec sensitivity) noexcept nogil:
     """Newton's step in φ towards ∂ℓ/∂φ = pull."""
     cdef const DispersionSum* total = &s.dispersion
-    cdef vec phi = s.phi, slope
-    cdef vec b = 0.5 * phi * total.share + total.nonzero * excess(phi, &slope) - total.excess
-    cdef vec b_slope = total.share - 0.5 * total.share_squared + total.nonzero * slope
-    b_slope -= total.excess_slope / (phi * phi)
-    slope = vmax(b_slope / b - total.misfit_slope / total.misfit, splat(0.05) * sensitivity)
-    return (total.misfit - b - phi * phi * pull) / (b * slope)
+    cdef vec slope = total.baseline_slope / total.baseline - total.misfit_slope / total.misfit
+    slope = vmax(slope, splat(0.05) * sensitivity)
+    return (total.misfit - total.baseline - s.phi * s.phi * pull) / (total.baseline * slope)

@@ -7,7 +7,7 @@ cdef inline vec value(const State* s, int i) noexcept nogil:
 cdef void predict(State* s, const vec* curve) noexcept nogil:
     """Put η in tile.term, given the spline's cubic on this interval."""
     cdef Tile* tile = &s.tile
-    cdef const double* offset = s.cells.offset
+    cdef const real* offset = s.offset
     cdef const int32_t* rows = tile.rows
     cdef vec cubic[4]
     cdef int i, k, size = tile.size
@@ -58,7 +58,10 @@ cdef inline vec weigh(const Tile* tile, bint weighted, int i, vec x) noexcept no
 cdef void load_prior(State* s) noexcept nogil:
     cdef int i
     for i in range(s.tile.size):
-        s.tile.prior[i] = splat(s.cells.weight[s.tile.rows[i]])
+        if s.summarised:
+            s.tile.prior[i] = s.summary.prior[s.tile.rows[i]]
+        else:
+            s.tile.prior[i] = splat(s.cells.weight[s.tile.rows[i]])
 
 
 cdef inline void apply_prior(State* s, vec* terms) noexcept nogil:

@@ -3,23 +3,28 @@
 
 from libc.math cimport INFINITY, M_PI, NAN, log
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from ptde._core.elementary cimport clip, log1pmx, log_less, reciprocal, vexp, vlog, vlog1p
 from ptde._core.task cimport (
-    COEFFICIENTS, CRITERION, DISPERSION, EDF, FIXED_MINUS, FIXED_PLUS, FROM_ROUGH, FROM_SCAN,
-    GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, PASSES, RANK, SMOOTHING, STATISTIC,
+    BRIEF, COEFFICIENTS, CRITERION, DISPERSION, EDF, FIXED_MINUS, FIXED_PLUS, FROM_ROUGH, FROM_SCAN,
+    FULL, GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, PASSES, RANK, SMOOTHING, STATISTIC, TABLE,
     Block, Cells, Control, Design, Kernel, Search,
 )
 from ptde._core.vector cimport (
-    LANES, SINGLE, any_lane, less, mask, real, splat, vabs, vec, vmax, vmin, vsqrt, where,
+    LANES, SINGLE, any_lane, less, mask, prefetch, real, splat, vabs, vec, vmax, vmin, vsqrt, where,
 )
+
+from numpy import vander
+from numpy.linalg import inv
+from numpy.polynomial.legendre import leggauss
 
 include "state.pxi"
 include "algebra.pxi"
 include "moments.pxi"
 include "family.pxi"
 include "dispersion.pxi"
+include "summary.pxi"
 include "cells.pxi"
 include "smoothing.pxi"
 include "statistic.pxi"
@@ -34,25 +39,35 @@ cdef vec read(const Block* block, int field) noexcept nogil:
     return x
 
 
-cdef int write(const Block* block, int field, vec x) noexcept nogil:
+cdef int write(const State* s, int field, vec x) noexcept nogil:
+    cdef vec wanted = where(s.wanted, splat(1), splat(0))
     cdef int lane
-    for lane in range(block.n_genes):
-        if block.wanted >> lane & 1:
-            block.records[lane * block.record_stride + field] = (<real*>&x)[lane]
+    for lane in range(s.block.n_genes):
+        if (<real*>&wanted)[lane] != 0:
+            s.block.records[lane * s.block.record_stride + field] = (<real*>&x)[lane]
     return field + 1
+
+
+cdef void use_cells(State* s) noexcept nogil:
+    s.starts, s.rows, s.position = s.design.starts, s.design.rows, s.design.position
+    s.y, s.offset = <const vec*>s.block.values, <const real*>s.cells.offset[<int>SINGLE]
+    s.summarised, s.weighted = False, s.cells.weight != NULL
 
 
 cdef void begin(State* s) noexcept nogil:
     """Start from the gene's flat fit."""
     cdef int j, levels = s.cells.n_levels
     cdef vec wanted = splat(0)
-    s.y = <const vec*>s.block.values
+    use_cells(s)
+    s.n_cells = s.starts[s.design.n_intervals * levels]
     s.p = s.cells.n_covariates + s.design.n_smooth
+    for j in range(4 * s.design.n_smooth * s.design.n_intervals):
+        s.polynomial[j] = s.design.polynomial[j]
     s.n_free = s.p - s.design.n_penalised
-    s.weighted = s.cells.weight != NULL
     for j in range(LANES):
         (<real*>&wanted)[j] = s.block.wanted >> j & 1
-    s.active = less(splat(0), wanted)
+    s.active = s.wanted = less(splat(0), wanted)
+    s.empty = less(splat(0), splat(0))
     for j in range(levels):
         s.intercept[j] = read(s.block, COEFFICIENTS + j)
     zero(s.beta, s.p)
@@ -64,36 +79,60 @@ cdef void begin(State* s) noexcept nogil:
     s.phi_floor = splat(2e-4 if SINGLE else 1e-8) / (s.mean_value + splat(0.01))
     s.phi = vmax(read(s.block, DISPERSION), s.phi_floor)
     s.tau = s.passes = s.log_determinant = splat(0)
-    s.phi_relaxation = s.tau_relaxation = Relaxation(splat(0), factor=splat(1), radius=splat(3))
 
 
 cdef void report(State* s, vec rank, vec noise) noexcept nogil:
-    cdef const Block* block = s.block
     cdef const vec* penalised = s.beta + s.n_free
     cdef vec penalty = dot(penalised, penalised, s.design.n_penalised) / (s.tau * noise + tiny())
     cdef vec cross, fixed = fixed_statistic(s, rank, &cross)
     cdef int j, field = COEFFICIENTS
-    write(block, RANK, rank)
+    write(s, RANK, rank)
     if s.cells.family == GAUSSIAN:
-        write(block, DISPERSION, s.phi)
+        write(s, DISPERSION, s.phi)
     else:
-        write(block, DISPERSION, where(less(1.5 * s.phi_floor, s.phi), s.phi, splat(0)))
-    write(block, SMOOTHING, s.tau)
-    write(block, LOG_LIKELIHOOD, s.log_likelihood)
-    write(block, CRITERION, 0.5 * (penalty + s.log_determinant) - s.log_likelihood)
-    write(block, FIXED_PLUS, vmax(splat(0), fixed + cross) / noise)
-    write(block, FIXED_MINUS, vmax(splat(0), fixed - cross) / noise)
-    write(block, MEAN, s.mean_value)
-    write(block, PASSES, s.passes)
+        write(s, DISPERSION, where(less(1.5 * s.phi_floor, s.phi), s.phi, splat(0)))
+    write(s, SMOOTHING, s.tau)
+    write(s, LOG_LIKELIHOOD, s.log_likelihood)
+    write(s, CRITERION, 0.5 * (penalty + s.log_determinant) - s.log_likelihood)
+    write(s, FIXED_PLUS, vmax(splat(0), fixed + cross) / noise)
+    write(s, FIXED_MINUS, vmax(splat(0), fixed - cross) / noise)
+    write(s, MEAN, s.mean_value)
+    write(s, PASSES, s.passes)
     for j in range(s.cells.n_levels):
-        field = write(block, field, s.intercept[j])
+        field = write(s, field, s.intercept[j])
     for j in range(s.p):
-        field = write(block, field, s.beta[j])
+        field = write(s, field, s.beta[j])
     for j in range(s.p * s.p):
-        field = write(block, field, s.covariance[j] * noise)
+        field = write(s, field, s.covariance[j] * noise)
     for j in range(s.p):
-        field = write(block, field, s.centre[j])
-    write(block, field, s.level_variance[0] * noise)
+        field = write(s, field, s.centre[j])
+    write(s, field, s.level_variance[0] * noise)
+
+
+cdef vec conclude(State* s) noexcept nogil:
+    """Write the records, and return the statistic."""
+    cdef vec noise = s.phi if s.cells.family == GAUSSIAN else splat(1)
+    cdef vec rank = test_rank(s), statistic
+    if s.control.output != BRIEF:
+        write(s, EDF, effective_df(s))
+        report(s, rank, noise)
+    statistic = where(s.empty, splat(0), test_statistic(s, rank) / noise)
+    write(s, STATISTIC, where(~s.active & less(statistic, splat(INFINITY)), statistic, splat(NAN)))
+    return statistic
+
+
+cdef void fit_stand_ins(State* s) noexcept nogil:
+    """Fit every lane to the stand-ins, and finish on the cells those that stray."""
+    cdef vec statistic
+    use_stand_ins(s)
+    fit_counts(s, 0, STAND_IN_PASSES)
+    statistic = conclude(s)
+    s.active |= strayed(s, statistic) & s.wanted
+    if any_lane(s.active):
+        s.wanted = s.active
+        use_cells(s)
+        fit_counts(s, 1, s.control.max_passes)
+        conclude(s)
 
 
 cdef void fit_block(
@@ -101,25 +140,22 @@ cdef void fit_block(
     void* scratch,
 ) noexcept nogil:
     cdef State* s = <State*>scratch
-    cdef vec noise = splat(1), rank, statistic
     lay_out(s, cells)
-    s.cells, s.design, s.block = cells, design, block
+    s.cells, s.design, s.control, s.block = cells, design, control, block
     begin(s)
-    if cells.family == GAUSSIAN:
+    if control.output == TABLE:
+        tabulate(s)
+    elif cells.family == GAUSSIAN:
         fit_gaussian(s)
-        noise = s.phi
+        conclude(s)
+    elif block.table != NULL and s.n_cells >= 2 * NODES * design.n_intervals * cells.n_levels:
+        fit_stand_ins(s)
     else:
-        fit_counts(s, control)
-    rank = test_rank(s)
-    if not control.brief:
-        write(block, EDF, effective_df(s))
-        report(s, rank, noise)
-    statistic = test_statistic(s, rank) / noise
-    statistic = where(~s.active & less(statistic, splat(INFINITY)), statistic, splat(NAN))
-    write(block, STATISTIC, statistic)
+        fit_counts(s, 0, control.max_passes)
+        conclude(s)
 
 
-cdef Kernel kernel = Kernel(lanes=LANES, scratch_bytes=scratch_bytes, fit=fit_block)
+cdef Kernel kernel = Kernel(LANES, table_bytes, scratch_bytes, fit_block)
 
 lanes = LANES
 address = <size_t>&kernel

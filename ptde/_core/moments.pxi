@@ -11,16 +11,16 @@ cdef inline vec covariate(const State* s, int column, int i) noexcept nogil:
     return splat(s.cells.covariates[column * s.cells.n_cells + s.tile.rows[i]])
 
 
-cdef inline const double* polynomials(const State* s, int interval) noexcept nogil:
-    return s.design.polynomial + 4 * s.design.n_smooth * interval
+cdef inline const real* polynomials(const State* s, int interval) noexcept nogil:
+    return s.polynomial + 4 * s.design.n_smooth * interval
 
 
 cdef inline void load_tile(State* s, int first, int size, int level) noexcept nogil:
     cdef Tile* tile = &s.tile
-    cdef const float* position = s.design.position + first
+    cdef const float* position = s.position + first
     cdef real u
     cdef int i, k
-    tile.size, tile.level, tile.rows = size, level, s.design.rows + first
+    tile.size, tile.level, tile.rows = size, level, s.rows + first
     for i in range(size):
         u = position[i]
         tile.power[0][i] = u
@@ -54,7 +54,7 @@ cdef inline void add_columns(
     const State* s, int interval, const vec* moment, vec* out
 ) noexcept nogil:
     """Add Σ v x for the spline columns to out, given Σ v uᵏ."""
-    cdef const double* cubic = polynomials(s, interval)
+    cdef const real* cubic = polynomials(s, interval)
     cdef int j, k, n = s.design.n_smooth
     cdef vec total
     for j in range(n):
@@ -66,7 +66,7 @@ cdef inline void add_columns(
 
 cdef inline void as_cubic(const State* s, int interval, const vec* beta, vec* out) noexcept nogil:
     """The spline with coefficients beta, as a cubic in u."""
-    cdef const double* cubic = polynomials(s, interval)
+    cdef const real* cubic = polynomials(s, interval)
     cdef int j, k, n = s.design.n_smooth
     cdef vec total[4]
     zero(total, 4)
@@ -137,7 +137,7 @@ cdef void add_to_matrix(State* s, MatrixSum* total, const vec* w, int interval) 
 
 cdef void close_matrix(const State* s, MatrixSum* total, int interval) noexcept nogil:
     """Add the interval's moments to the upper triangle of the Gram matrix."""
-    cdef const double* cubic = polynomials(s, interval)
+    cdef const real* cubic = polynomials(s, interval)
     cdef int j, k, m, n = s.design.n_smooth, q = s.cells.n_covariates
     cdef vec moment[4]
     for j in range(q):

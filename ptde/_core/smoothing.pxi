@@ -41,10 +41,10 @@ cdef void find_spectrum(State* s, Spectrum* spectrum) noexcept nogil:
         # Where the zeros can be fitted exactly, the criterion falls for ever. Stop where even the
         # roughest column has a prior spread of 3 in η.
         spectrum.limit = vmin(
-            spectrum.limit, splat(9 * count_cells(s) / s.design.norm[s.design.n_smooth - 1] ** 2)
+            spectrum.limit, splat(9 * s.n_cells / s.design.norm[s.design.n_smooth - 1] ** 2)
         )
     if spectrum.profiled:
-        spectrum.df = splat(count_cells(s) - free)
+        spectrum.df = splat(s.n_cells - free)
         for j in range(s.cells.n_levels):
             explained += s.score.level[j] * s.score.level[j] * s.level_variance[j]
             spectrum.df -= where(less(splat(0), s.level_variance[j]), splat(1), splat(0))

@@ -4,6 +4,7 @@
 
 cdef enum:
     EXPLORING_PASSES = 3  # later passes keep to the minimum in τ that these found
+    STAND_IN_PASSES = 25
 
 
 cdef vec relax(Relaxation* memory, vec residual, bint adapt) noexcept nogil:
@@ -103,9 +104,12 @@ cdef void follow_dispersion(State* s, vec change, vec sensitivity) noexcept nogi
 cdef vec update_dispersion(State* s, vec weight, bint adapt) noexcept nogil:
     """Move φ, and return the size of the move: about the relative change in the weights."""
     cdef vec sensitivity = s.dispersion.sensitivity / weight  # −d log w / dφ
-    cdef vec change = dispersion_step(s, 0.5 * determinant_slope(s), sensitivity) * sensitivity
-    cdef vec phi
-    change = vmax((s.phi_floor - s.phi) * sensitivity, change)
+    cdef vec pull = 0.5 * determinant_slope(s), change, phi
+    if s.summarised:
+        change = tabulated_step(s, pull, sensitivity)
+    else:
+        change = dispersion_step(s, pull, sensitivity)
+    change = vmax(s.phi_floor - s.phi, change) * sensitivity
     change = clip(relax(&s.phi_relaxation, change, adapt), splat(-0.6), splat(1.5))
     phi = clip(s.phi + change / sensitivity, s.phi_floor, splat(1e6))
     change = (phi - s.phi) * sensitivity
@@ -116,14 +120,17 @@ cdef vec update_dispersion(State* s, vec weight, bint adapt) noexcept nogil:
     return change
 
 
-cdef bint improve(State* s, const Control* control, int done) noexcept nogil:
+cdef bint improve(State* s, int done) noexcept nogil:
     """One pass and one update; lanes that hardly moved become inactive. True if more would help."""
+    cdef const Control* control = s.control
     cdef Spectrum spectrum
     cdef bint adapt = done >= EXPLORING_PASSES
     cdef vec weight = splat(0), tau, size, phi_change, tau_change, change
     cdef int j
     visit_cells(s, STEP if done else FIRST_STEP)
-    s.active &= less(splat(0), s.dispersion.nonzero)
+    if not s.summarised:
+        s.empty = ~less(splat(0), vabs(s.dispersion.baseline))
+        s.active &= ~s.empty
     for j in range(s.cells.n_levels):
         weight += s.information.level[j]
     phi_change = update_dispersion(s, weight, adapt)
@@ -140,19 +147,20 @@ cdef bint improve(State* s, const Control* control, int done) noexcept nogil:
     return any_lane(s.active & less(change, splat(INFINITY)))
 
 
-cdef void fit_counts(State* s, const Control* control) noexcept nogil:
+cdef void fit_counts(State* s, int first_pass, int max_passes) noexcept nogil:
     cdef int done
-    for done in range(control.max_passes):
-        if not improve(s, control, done):
+    s.phi_relaxation = s.tau_relaxation = Relaxation(splat(0), factor=splat(1), radius=splat(3))
+    for done in range(first_pass, max_passes):
+        if not improve(s, done):
             break
-    visit_cells(s, INFORMATION if control.brief else REPORT)
+    visit_cells(s, REPORT if s.control.output == FULL else INFORMATION)
     set_covariance(s, s.tau)
 
 
 cdef void fit_gaussian(State* s) noexcept nogil:
     """The working likelihood is exact, so one pass is enough."""
     cdef Spectrum spectrum
-    cdef vec n = splat(count_cells(s)), tau, rss
+    cdef vec n = splat(s.n_cells), tau, rss
     visit_cells(s, FIRST_STEP)
     find_spectrum(s, &spectrum)
     tau = choose_smoothing(s, &spectrum, FROM_SCAN, True)

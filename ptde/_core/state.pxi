@@ -2,6 +2,7 @@
 
 cdef enum:
     TILE = 48  # cells worked on at once; their terms stay in the first-level cache
+    NODES = 5  # see summary.pxi
 
 
 cdef struct Tile:
@@ -39,11 +40,8 @@ cdef struct DispersionSum:
     # See dispersion.pxi.
     vec misfit
     vec misfit_slope
-    vec share
-    vec share_squared
-    vec nonzero
-    vec excess
-    vec excess_slope
+    vec baseline
+    vec baseline_slope
     vec sensitivity
     vec trace
 
@@ -54,22 +52,63 @@ cdef struct Relaxation:
     vec radius
 
 
+cdef struct Table:
+    # What a block's null fits share. NODES entries for each cell follow it.
+    vec origin
+    vec middle
+    vec half_width
+    vec lowest              # φ stays between these
+    vec highest
+    vec total[NODES]
+    vec scale[NODES]        # 1/√(AB)
+    vec log_gain[NODES]     # log(φ²/√(AB))
+
+
+cdef struct Summary:
+    # The stand-ins for one design's cells.
+    int32_t* starts
+    int32_t* rows
+    float* position
+    real* offset
+    vec* y
+    vec* prior
+    vec* flat_mean
+    vec flat_phi
+    vec half_gap            # half the gap in a₀ between the two offsets
+    vec imbalance[NODES]    # (A − B)/√(AB) at the flat means, as a polynomial in table position
+    vec log_gain[NODES]
+
+
 cdef struct State:
     const Cells* cells
     const Design* design
     const Block* block
-    const vec* y
+    const Control* control
+    double n_cells
     int p                   # columns of x
     int n_free              # the unpenalised ones, which come first
+
+    # What passes run over: the cells, or their stand-ins.
+    bint summarised
     bint weighted
+    const int32_t* starts
+    const int32_t* rows
+    const float* position
+    const real* offset
+    const vec* y
+    Summary summary
 
     # The estimates. Only lanes that are still active change.
+    mask wanted             # lanes whose records are written
     mask active
+    mask empty              # all zero in this design
     vec* intercept
     vec* beta
     vec phi                 # 1/θ; for the Gaussian family, the variance
     vec tau                 # 1/λ
     vec phi_floor
+    vec excess              # E(φ) and E′(φ) of dispersion.pxi
+    vec excess_slope
     vec mean_value
     vec passes
     vec log_determinant     # log|XᵀWX + λS| − rank(S) log λ
@@ -92,6 +131,7 @@ cdef struct State:
     vec log_likelihood
 
     # Room for the algebra.
+    real polynomial[4 * MAX_SMOOTH * MAX_SMOOTH]  # the design's, in this precision
     vec* matrix
     vec* pull
     vec* response
@@ -101,10 +141,6 @@ cdef struct State:
     Tile tile
 
 
-cdef inline double count_cells(const State* s) noexcept nogil:
-    return s.design.starts[s.design.n_intervals * s.cells.n_levels]
-
-
 cdef inline vec* take(vec** cursor, size_t count) noexcept nogil:
     cursor[0] += count
     return cursor[0] - count
@@ -112,7 +148,7 @@ cdef inline vec* take(vec** cursor, size_t count) noexcept nogil:
 
 cdef size_t lay_out(State* s, const Cells* cells) noexcept nogil:
     """Point the state's arrays at the memory that follows it, and return the bytes in all."""
-    cdef size_t levels = cells.n_levels, p = cells.n_covariates + MAX_SMOOTH
+    cdef size_t levels = cells.n_levels, p = cells.n_covariates + MAX_SMOOTH, runs
     cdef vec* cursor = <vec*>(s + 1)
     cdef VectorSum* sums[3]
     cdef int k
@@ -135,9 +171,22 @@ cdef size_t lay_out(State* s, const Cells* cells) noexcept nogil:
     s.step = take(&cursor, p)
     s.intercept_step = take(&cursor, levels)
     s.projected = take(&cursor, 4 * p)
+    if cells.n_covariates == 0:
+        runs = min(MAX_SMOOTH * levels, <size_t>cells.n_cells // (2 * NODES))
+        s.summary.y = take(&cursor, 2 * NODES * runs)
+        s.summary.prior = take(&cursor, 2 * NODES * runs)
+        s.summary.flat_mean = take(&cursor, 2 * NODES * runs)
+        s.summary.offset = <real*>take(&cursor, 2 * NODES * runs)
+        s.summary.position = <float*>take(&cursor, 2 * NODES * runs)
+        s.summary.rows = <int32_t*>take(&cursor, 2 * NODES * runs)
+        s.summary.starts = <int32_t*>take(&cursor, MAX_SMOOTH * levels + 1)
     return <char*>cursor - <char*>s
 
 
 cdef size_t scratch_bytes(const Cells* cells) noexcept nogil:
     cdef State measured
     return lay_out(&measured, cells)
+
+
+cdef size_t table_bytes(const Cells* cells) noexcept nogil:
+    return sizeof(Table) + cells.n_cells * NODES * sizeof(vec)

@@ -16,6 +16,12 @@ cpdef enum Search:
     FROM_LINE
     FROM_ROUGH
 
+cpdef enum Output:
+    BRIEF       # the statistic
+    ESTIMATES   # the whole record, but for the likelihood and what depends on it
+    FULL
+    TABLE       # no fit: fill the block's table
+
 cpdef enum Field:
     # One gene's record. A brief record is the statistic alone, which is NaN if the fit failed.
     STATISTIC
@@ -41,7 +47,10 @@ cdef struct Cells:
     int n_levels
     int n_covariates
     Py_ssize_t n_cells
-    const double* offset
+    const void* offset[2]     # in double, then in single precision
+    const float* size         # exp(offset)
+    const int32_t* levels
+    const double* offset_nodes  # level × 2: a low and a high offset that are typical of it
     const double* weight      # NULL where all are 1
     const double* covariates  # covariate × cell, each scaled to [−1, 1]
 
@@ -50,7 +59,7 @@ cdef struct Design:
     int n_smooth
     int n_penalised
     const int32_t* starts     # cells are sorted into runs by interval, then level
-    const int32_t* rows
+    const int32_t* rows       # followed by the rows that the design leaves out
     const float* position     # u in [−1, 1] within the interval
     const double* polynomial  # interval × 4 × smooth column: each column as a cubic in u
     const double* norm        # the columns are orthogonal over the cells, with these norms
@@ -58,7 +67,7 @@ cdef struct Design:
 
 cdef struct Control:
     Search search
-    bint brief
+    Output output
     int max_passes
     double tolerance
 
@@ -66,6 +75,7 @@ cdef struct Block:
     const void* values        # cell × lane
     bint has_fractions        # whether any value lies between 0 and 1
     int n_genes               # lanes beyond these repeat the last gene
+    void* table               # see summary.pxi; NULL to work on the cells alone
     unsigned wanted           # a bit for each lane that is to be fitted
     const double* start       # a record for each gene, of which the flat fit's part is read
     Py_ssize_t start_stride
@@ -74,5 +84,6 @@ cdef struct Block:
 
 cdef struct Kernel:
     int lanes
+    size_t (*table_bytes)(const Cells*) noexcept nogil
     size_t (*scratch_bytes)(const Cells*) noexcept nogil
     void (*fit)(const Cells*, const Design*, const Control*, const Block*, void*) noexcept nogil

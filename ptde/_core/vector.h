@@ -25,12 +25,14 @@ typedef real vec __attribute__((vector_size(PTDE_BYTES), may_alias));
 typedef real_bits mask __attribute__((vector_size(PTDE_BYTES)));
 static inline vec splat(double x) { return (real)x - (vec){0}; }
 static inline mask less(vec a, vec b) { return (mask)(a < b); }
+#define prefetch(address) __builtin_prefetch(address)
 static inline mask as_bits(vec x) { return (mask)x; }
 static inline vec from_bits(mask x) { return (vec)x; }
 #else
 #define LANES 1
 typedef real vec;
 typedef real_bits mask;
+#define prefetch(address)
 typedef union { vec value; mask bits; } pun;
 static inline vec splat(double x) { return (real)x; }
 static inline mask less(vec a, vec b) { return -(mask)(a < b); }

@@ -10,6 +10,7 @@ cdef extern from "vector.h" nogil:
         LANES
         SINGLE "PTDE_SINGLE"
 
+    void prefetch(const void* address)
     vec splat(double x)
     mask less(vec a, vec b)
     vec where(mask m, vec a, vec b)
