@@ -19,6 +19,8 @@ from ptde.null import p_values
 Columns = dict[str, NDArray[Any]]
 
 OK = "ok"
+# With fewer, the curve can often fit the zeros exactly, and the fit has no optimum.
+MIN_CELLS_SEEN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,7 @@ def _describe_values(values: NDArray[Any]) -> Columns:
     seen = np.count_nonzero(by_gene, axis=1)
     status = np.full(len(seen), OK, dtype=object)
     status[by_gene.min(axis=1) == by_gene.max(axis=1)] = "constant"
-    status[seen == 1] = "seen in one cell"
+    status[seen < MIN_CELLS_SEEN] = f"seen in fewer than {MIN_CELLS_SEEN} cells"
     status[seen == 0] = "all zero"
     mean = by_gene.astype(np.float64, copy=False).mean(axis=1)
     return {"status": status, "mean": mean, "zero_fraction": (n_cells - seen) / n_cells}

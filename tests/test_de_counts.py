@@ -21,7 +21,7 @@ def base():
 def test_untestable_genes_get_a_status_and_leave_the_rest_alone():
     extra = pd.DataFrame({"zero": 0, "flat": 7, "once": (TIME.max() == TIME) * 90})
     table = run(extra.join(COUNTS), TIME, size_factors=None, keep_null=True).table
-    assert table["status"][:3].tolist() == ["all zero", "constant", "seen in one cell"]
+    assert table["status"][:3].tolist() == ["all zero", "constant", "seen in fewer than 5 cells"]
     assert table[["pvalue", "qvalue", "p_fixed", "p_empirical"]][:3].isna().all(axis=None)
     assert_same(table[3:], run(COUNTS, TIME, size_factors=None).table)
 

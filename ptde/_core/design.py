@@ -12,7 +12,7 @@ from ptde._core import arrange, batch, task
 from ptde._core.spline import MAX_KNOTS, MIN_KNOTS, Array, Basis, smooth_bases
 
 _FAMILIES = {"nb": task.Family.NB, "gaussian": task.Family.GAUSSIAN}
-_NO_SPLINE = Basis(np.empty((1, 4, 0)), np.empty((2, 0)), np.empty(0), np.empty(0), 0)
+_NO_SPLINE = Basis(np.empty((1, 4, 0)), np.empty((2, 0)), np.empty(0), np.empty(0), 0, False)
 _CELLS_WORTH_A_THREAD = 5000
 
 

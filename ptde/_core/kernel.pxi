@@ -8,8 +8,8 @@ from libc.string cimport memcpy
 from ptde._core.elementary cimport clip, log1pmx, log_less, reciprocal, vexp, vlog, vlog1p
 from ptde._core.task cimport (
     BRIEF, COEFFICIENTS, CRITERION, DISPERSION, EDF, FIXED_MINUS, FIXED_PLUS, FROM_ROUGH, FROM_SCAN,
-    FULL, GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, PASSES, RANK, SMOOTHING, STATISTIC, TABLE,
-    Block, Cells, Control, Design, Kernel, Search,
+    FULL, GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, NODES, PASSES, RANK, SMOOTHING, STATISTIC,
+    TABLE, Block, Cells, Control, Design, Kernel, Search,
 )
 from ptde._core.vector cimport (
     LANES, SINGLE, any_lane, less, mask, prefetch, real, splat, vabs, vec, vmax, vmin, vsqrt, where,
@@ -148,7 +148,7 @@ cdef void fit_block(
     elif cells.family == GAUSSIAN:
         fit_gaussian(s)
         conclude(s)
-    elif block.table != NULL and s.n_cells >= 2 * NODES * design.n_intervals * cells.n_levels:
+    elif stand_ins_pay(s):
         fit_stand_ins(s)
     else:
         fit_counts(s, 0, control.max_passes)

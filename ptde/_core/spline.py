@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ptde._core.task import Size
+
 Array = NDArray[np.float64]
 
 MIN_KNOTS = 3
-MAX_KNOTS = 20
+MAX_KNOTS = Size.MAX_SMOOTH + 1
 
 # A cubic on u in [-1, 1] from its end values and its end second derivatives in u:
 # rows are the powers of u.
@@ -25,6 +27,7 @@ class Basis(NamedTuple):
     norm: Array
     first_axis: Array
     n_penalised: int
+    suits_stand_ins: bool
 
 
 def _cardinal(knots: Array, cyclic: bool) -> tuple[Array, Array]:
@@ -60,6 +63,10 @@ def basis(knots: ArrayLike, time: ArrayLike, cyclic: bool = False) -> Array:
     return result
 
 
+def _gram(cubics: Array, moments: Array) -> Array:
+    return (cubics.mT @ moments[:, :, _HANKEL] @ cubics).sum(axis=1)
+
+
 def _first_column(means: Array, cyclic: bool) -> Array:
     """Knot values of the first column left by the Householder reflection that centres the basis."""
     if cyclic:
@@ -71,11 +78,24 @@ def _first_column(means: Array, cyclic: bool) -> Array:
     return np.column_stack([column, column[:, 0]]) if cyclic else column
 
 
+def _suits_stand_ins(cubics: Array, moments: Array) -> NDArray[np.bool_]:
+    """Whether the nodes of summary.pxi reproduce the Gram matrix of these orthonormal columns.
+
+    They do not where cells bunch within an interval. The smoothest columns matter most.
+    """
+    powers = np.vander(np.polynomial.legendre.leggauss(Size.NODES)[0], 7, increasing=True)
+    missed = (
+        moments[:, :, : Size.NODES] @ np.linalg.solve(powers[:, : Size.NODES], powers) - moments
+    )
+    error = np.abs(_gram(cubics, missed))
+    return (error.max(axis=(1, 2)) < 0.05) & (error[:, :3, :3].max(axis=(1, 2)) < 7e-4)
+
+
 def smooth_bases(knots: Array, moments: Array, cyclic: bool) -> list[Basis]:
     """Each design's Demmler–Reinsch basis, from its knots and its intervals' moments of u."""
     count, n_knots = knots.shape
     cubics, penalty = _cardinal(knots, cyclic)
-    gram = (cubics.mT @ moments[:, :, _HANKEL] @ cubics).sum(axis=1)
+    gram = _gram(cubics, moments)
 
     def without(columns: Array, other: Array) -> Array:
         dual = other.mT @ gram
@@ -96,5 +116,9 @@ def smooth_bases(knots: Array, moments: Array, cyclic: bool) -> list[Basis]:
     squares = (columns * dual).sum(axis=1)
     norm = np.sqrt(np.maximum(squares, 1e-20 * squares.max(axis=1, keepdims=True)))
     axis = (_first_column(gram.sum(axis=2), cyclic)[:, :, None] * dual).sum(axis=1) / norm
-    parts = zip(cubics @ columns[:, None], columns, norm, axis, strict=True)
-    return [Basis(*part, n_knots - 2) for part in parts]
+    cubics = cubics @ columns[:, None]
+    suited = _suits_stand_ins(cubics / norm[:, None, None], moments)
+    return [
+        Basis(cubics[b], columns[b], norm[b], axis[b], n_knots - 2, bool(suited[b]))
+        for b in range(count)
+    ]

@@ -2,7 +2,6 @@
 
 cdef enum:
     TILE = 48  # cells worked on at once; their terms stay in the first-level cache
-    NODES = 5  # see summary.pxi
 
 
 cdef struct Tile:

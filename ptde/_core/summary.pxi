@@ -16,6 +16,12 @@ node = leggauss(NODES)[0].tolist()
 lagrange = inv(vander(node, increasing=True)).T.tolist()
 
 
+cdef bint stand_ins_pay(const State* s) noexcept nogil:
+    """They must at least halve the cells. With few cells, null fits stray too far for them."""
+    cdef int count = 2 * NODES * s.design.n_intervals * s.cells.n_levels
+    return s.block.table != NULL and s.design.suits_stand_ins and s.n_cells >= max(250, 2 * count)
+
+
 cdef inline vec table_phi(const Table* table, vec position) noexcept nogil:
     # Positions in [−1, 1] are even in log(φ + origin).
     return vexp(table.middle + table.half_width * position) - table.origin
@@ -170,8 +176,13 @@ cdef void summarise_run(State* s, int run) noexcept nogil:
 
 cdef void use_stand_ins(State* s) noexcept nogil:
     cdef Summary* summary = &s.summary
-    cdef int run
+    cdef vec sensitivity = s.mean_value / (s.phi * s.mean_value + 1.0)
+    cdef int _step, run
     summarise_dispersion(s)
+    # Take φ₀ from the subsample itself: the less φ moves later, the better the stand-ins are.
+    s.dispersion.misfit = splat(0)
+    for _step in range(2):
+        s.phi = vmax(s.phi_floor, s.phi + tabulated_step(s, -sensitivity, sensitivity))
     summary.starts[0], summary.flat_phi, summary.half_gap = 0, s.phi, splat(0)
     for run in range(s.design.n_intervals * s.cells.n_levels):
         summarise_run(s, run)

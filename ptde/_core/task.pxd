@@ -39,8 +39,9 @@ cpdef enum Field:
     # variance of η there.
     COEFFICIENTS
 
-cdef enum:
+cpdef enum Size:
     MAX_SMOOTH = 19  # columns of the spline, less its constant
+    NODES = 5        # see summary.pxi
 
 cdef struct Cells:
     Family family
@@ -58,6 +59,7 @@ cdef struct Design:
     int n_intervals
     int n_smooth
     int n_penalised
+    bint suits_stand_ins
     const int32_t* starts     # cells are sorted into runs by interval, then level
     const int32_t* rows       # followed by the rows that the design leaves out
     const float* position     # u in [−1, 1] within the interval
