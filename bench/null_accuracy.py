@@ -1,4 +1,4 @@
-"""Compares every null statistic of a default call with a fully converged fit to the same draw.
+"""Counts a default call's failed null fits, and compares some with fully converged fits.
 
     python bench/null_accuracy.py [lps paul pancreas fucci] [--subsamples 1000] [--threads N]
 
@@ -15,11 +15,13 @@ import workloads
 
 from ptde import _core
 
+COMPARED = 100  # subsamples
+
 
 def converged_statistics(batch: null_fits.Batch, n_threads: int) -> np.ndarray:
     """Genes × draws; NaN where even the full fit does not converge."""
     columns = []
-    for draw in batch.draws:
+    for draw in batch.draws[:COMPARED]:
         designs = _core.Designs(batch.model, [draw].__getitem__, 1)
         fit = _core.fit(batch.values, designs, n_threads=n_threads)
         columns.append(np.where(fit.converged, fit.statistic, np.nan))
@@ -30,10 +32,12 @@ def compare(name: str, n_subsamples: int, n_threads: int) -> dict[str, float]:
     batches = null_fits.record(workloads.public(name), n_subsamples, n_threads=n_threads)
     null = np.concatenate([batch.statistics.ravel() for batch in batches])
     full = np.concatenate([converged_statistics(batch, n_threads).ravel() for batch in batches])
-    error = np.abs(null - full) / full
+    compared = np.concatenate([batch.statistics[:, :COMPARED].ravel() for batch in batches])
+    error = np.abs(compared - full) / full
     return {
         "fits": null.size,
         "failed": np.count_nonzero(~np.isfinite(null)),
+        "compared": full.size,
         "full fit failed": np.count_nonzero(~np.isfinite(full)),
         "% within 1%": 100 * np.mean(error <= 0.01),  # A failure of either kind counts against.
         "median error": np.nanmedian(error),

@@ -13,7 +13,8 @@ fitter <- switch(arguments[2],
   bam = function(data, knots) bam(model, nb(), data, knots = knots),
   bam_discrete = function(data, knots) bam(model, nb(), data, knots = knots, discrete = TRUE)
 )
-fit <- function(i) suppressWarnings(fitter(cells[[i]], list(time = knots[i, ])))
+# bam sometimes stops with an error; such a fit counts for the time that it took.
+fit <- function(i) try(suppressWarnings(fitter(cells[[i]], list(time = knots[i, ]))), silent = TRUE)
 
 for (warm_up in 1:2) fit(1)  # R loads and compiles code on its first two calls.
 cat("ready\n")
