@@ -1,9 +1,19 @@
 """Find genes whose expression changes along single-cell pseudotime."""
 
+from ptde import trajectory
 from ptde._core import build_info
 from ptde.de import pseudotime_de
 from ptde.ensemble import Ensemble
 from ptde.results import Result
 from ptde.simulate import simulate
+from ptde.subsampling import subsample
 
-__all__ = ["Ensemble", "Result", "build_info", "pseudotime_de", "simulate"]
+__all__ = [
+    "Ensemble",
+    "Result",
+    "build_info",
+    "pseudotime_de",
+    "simulate",
+    "subsample",
+    "trajectory",
+]

@@ -26,6 +26,11 @@ def whole_number(value: Any, name: str) -> int:
     return int(value)
 
 
+def seed_from(rng: int | np.random.Generator | None) -> int:
+    """Turn the `rng` option into the one seed behind all of a call's random numbers."""
+    return int(np.random.default_rng(rng).integers(1 << 63))
+
+
 def checked_totals(counts: Counts) -> NDArray[np.float64]:
     """Check that the whole matrix holds counts, and return each cell's total."""
     totals = np.empty(counts.shape[0])

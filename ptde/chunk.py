@@ -21,6 +21,8 @@ Columns = dict[str, NDArray[Any]]
 OK = "ok"
 # With fewer, the curve can often fit the zeros exactly, and the fit has no optimum.
 MIN_CELLS_SEEN = 5
+# The columns that a gene's fold supplies.
+HELD_OUT = ("statistic", "rank", "p_fixed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +39,19 @@ class Comparison:
 def run_chunk(
     values: NDArray[Any],
     comparison: Comparison,
+    held_out: Columns | None = None,
     n_threads: int = 1,
     on_progress: Callable[[int], object] | None = None,
 ) -> Columns:
-    """Fit and test each column of a cells x genes array. A gene without a result gets NaN."""
-    columns = _describe_values(values)
-    status = columns["status"]
+    """Fit and test each column of a cells x genes array. A gene without a result gets NaN.
 
+    `held_out` has the genes' fits along their folds' pseudotimes, NaN for a gene in no fold.
+    """
+    columns = _fit_observed(values, comparison, n_threads)
+    if held_out is not None:
+        _use_held_out(columns, held_out)
+    status = columns["status"]
     genes = np.flatnonzero(status == OK)
-    if len(genes):
-        fit = _fit(_take(values, genes), comparison, n_threads)
-        good = fit.pop("converged") & np.isfinite(fit["statistic"])
-        status[genes[~good]] = "fit failed"
-        genes = genes[good]
-        columns |= _spread({name: fit[name][good] for name in fit}, genes, len(status))
 
     if on_progress:
         on_progress((len(status) - len(genes)) * comparison.n_subsamples)
@@ -65,6 +66,36 @@ def run_chunk(
             tested["null"] = null
         columns |= _spread(tested, genes, len(status))
     return columns
+
+
+def fit_fold(
+    values: NDArray[Any], cells: NDArray[np.intp], comparison: Comparison, n_threads: int = 1
+) -> Columns:
+    """Fit genes along their fold's pseudotime, which holds the rows `cells` of `values`."""
+    own = values if len(cells) == len(values) else values[cells]
+    columns = _fit_observed(own, comparison, n_threads)
+    return {name: columns[name] for name in ("status", *HELD_OUT) if name in columns}
+
+
+def _fit_observed(values: NDArray[Any], comparison: Comparison, n_threads: int) -> Columns:
+    columns = _describe_values(values)
+    status = columns["status"]
+    genes = np.flatnonzero(status == OK)
+    if len(genes):
+        fit = _fit(_take(values, genes), comparison, n_threads)
+        good = fit.pop("converged") & np.isfinite(fit["statistic"])
+        status[genes[~good]] = "fit failed"
+        columns |= _spread({name: fit[name][good] for name in fit}, genes[good], len(status))
+    return columns
+
+
+def _use_held_out(columns: Columns, held_out: Columns) -> None:
+    in_fold = np.array([isinstance(status, str) for status in held_out["status"]])
+    genes = np.flatnonzero(in_fold & (columns["status"] == OK))
+    if len(genes):
+        columns["status"][genes] = held_out["status"][genes]
+        for name in HELD_OUT:
+            columns[name][genes] = held_out[name][genes] if name in held_out else np.nan
 
 
 def _describe_values(values: NDArray[Any]) -> Columns:

@@ -10,16 +10,19 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ptde import inputs, results
-from ptde.checks import checked_totals
-from ptde.counts import Counts
-from ptde.engine import Settings, run_lineage
-from ptde.ensemble import Ensemble, align_subsamples
+from ptde.checks import checked_totals, seed_from
+from ptde.counts import Counts, as_counts
+from ptde.engine import Folds, Settings, run_lineage
+from ptde.ensemble import Ensemble, align_subsamples, protection
+from ptde.folds import fold_count, folds_of_genes
 from ptde.knots import KnotRule, knot_rule
-from ptde.labels import gene_positions
-from ptde.lineages import Lineage, make_lineage
+from ptde.labels import align, gene_positions
+from ptde.lineages import Lineage, fold_lineage, make_lineage
 from ptde.progress import progress_bar
 from ptde.results import Result
-from ptde.size_factors import MIN_GENES, estimate
+from ptde.size_factors import estimate, require_genes
+from ptde.strata import SUBSAMPLE_FRACTION, Strata, stratum_codes
+from ptde.subsampling import Plan, infer_ensemble
 from ptde.threads import thread_count
 
 
@@ -33,7 +36,10 @@ def pseudotime_de(
     n_knots: int = 6,
     knots: str | ArrayLike = "auto",
     size_factors: str | ArrayLike | None = "auto",
+    strata: Any = None,
     n_subsamples: int | None = None,
+    gene_folds: int = 10,
+    min_topology_support: float = 0.5,
     keep_null: bool = False,
     rng: int | np.random.Generator | None = 0,
     n_threads: int | None = None,
@@ -46,7 +52,8 @@ def pseudotime_de(
     counts
         Raw counts, cells x genes: an array, sparse matrix, DataFrame or AnnData.
     pseudotime
-        A vector, cells x lineages, one or several `obs` columns' names, or an `Ensemble`.
+        A vector, cells x lineages, one or several `obs` columns' names, an `Ensemble`, or a
+        trajectory method: one of `ptde.trajectory`, or a function as `subsample` takes.
         NaN or infinity leaves a cell out of a lineage. Labelled inputs are matched by label.
     genes
         Names, positions or a mask of the genes to test. Size factors still come from all genes.
@@ -62,8 +69,15 @@ def pseudotime_de(
     size_factors
         "auto" to estimate them from stable genes, None for no offset, a positive value for each
         cell, or an `obs` column's name.
+    strata
+        A label for each cell, or an `obs` column's name, within which cells are subsampled.
     n_subsamples
         By default all that an `Ensemble` holds, else 1000. With 0 the only p-value is `p_fixed`.
+    gene_folds
+        A method's genes are split into this many folds, and each is tested along a pseudotime
+        inferred without it. An `Ensemble` brings its own. 0 tests along the all-gene pseudotime.
+    min_topology_support
+        With a method, it is an error if a smaller share of subsamples agrees with the full data.
     keep_null
         Whether to keep the null statistics in the result.
     rng
@@ -80,21 +94,46 @@ def pseudotime_de(
     ensemble = pseudotime if isinstance(pseudotime, Ensemble) else None
     n_subsamples = inputs.subsample_count(n_subsamples, ensemble)
     n_threads = thread_count(n_threads)
-    matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
+    gene_folds, seed = fold_count(gene_folds), seed_from(rng)
+    if ensemble is not None and strata is not None:
+        raise ValueError("An Ensemble's subsamples are already drawn: give strata= to subsample.")
+    if callable(pseudotime):
+        matrix = as_counts(counts, layer)
+        timed = np.ones(matrix.shape[0], bool)
+    else:
+        matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
+        timed = times.notna().to_numpy().any(axis=1)
     positions = gene_positions(matrix.gene_names, genes)
-    usable, factors = _usable_cells(matrix, times, size_factors)
-    lineages = _lineages(times, ensemble, n_subsamples, usable, rule)
+    totals = checked_totals(matrix)
+    usable, factors = _usable_cells(matrix, totals, timed, size_factors)
+    codes = stratum_codes(strata, matrix, usable & timed)
+    if callable(pseudotime):
+        plan = Plan(
+            n_subsamples,
+            SUBSAMPLE_FRACTION,
+            codes,
+            gene_folds,
+            min_topology_support,
+            seed,
+            n_threads,
+            progress,
+        )
+        cells = np.flatnonzero(usable & inputs.cells_with_counts(totals, matrix))
+        ensemble = infer_ensemble(matrix, counts, pseudotime, cells, plan)
+        times = pd.DataFrame(ensemble.pseudotime)
+
+    lineages = _lineages(times, ensemble, n_subsamples, usable, rule, codes)
+    folds = [_folds(ensemble if gene_folds else None, each, matrix, usable) for each in lineages]
     if factors is None:
         factors = estimate(matrix, times.to_numpy(), n_threads)
-    empty_cells = matrix.cell_names[~usable & times.notna().to_numpy().any(axis=1)]
+    empty_cells = matrix.cell_names[~usable & timed]
     _warn_of_changes(lineages, empty_cells)
 
-    seed = int(np.random.default_rng(rng).integers(1 << 63))
     settings = Settings(family, n_subsamples, seed, keep_null, n_threads)
     with progress_bar(len(lineages) * len(positions) * n_subsamples, progress) as report:
         parts = [
-            run_lineage(matrix, positions, each, np.log(factors[each.cells]), settings, report)
-            for each in lineages
+            run_lineage(matrix, positions, each, own_folds, factors, settings, report)
+            for each, own_folds in zip(lineages, folds, strict=True)
         ]
 
     names = matrix.gene_names[positions].set_names("gene")
@@ -106,6 +145,8 @@ def pseudotime_de(
         size_factors=None if size_factors is None else used_factors,
         empty_cells=empty_cells,
         n_subsamples=n_subsamples,
+        protection=protection(folds[0] is not None, lineages[0].subsamples is not None),
+        ensemble=ensemble,
         _genes=names,
         _curves={
             each.name: results.lineage_curves(each.axis, part)
@@ -115,19 +156,30 @@ def pseudotime_de(
 
 
 def _usable_cells(
-    counts: Counts, times: pd.DataFrame, size_factors: Any
+    counts: Counts, totals: NDArray[np.float64], timed: NDArray[np.bool_], size_factors: Any
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64] | None]:
-    """Check the counts; return the cells that can be used, and the size factors if known."""
+    """Return the cells that can be used, and the size factors if known."""
     if isinstance(size_factors, str) and size_factors == "auto":
-        return checked_totals(counts) > 0, None
+        require_genes(counts.shape[1], "genes")
+        return totals > 0, None
     if size_factors is None:
-        # Among a few genes, a row of zeros is an observation like any other.
-        usable = (checked_totals(counts) > 0) | (counts.shape[1] < MIN_GENES)
+        usable = inputs.cells_with_counts(totals, counts)
         return usable, usable.astype(np.float64)
     given = inputs.given_size_factors(size_factors, counts)
-    needed = (checked_totals(counts) > 0) & times.notna().to_numpy().any(axis=1)
-    factors = inputs.positive_size_factors(given, counts, needed)
+    factors = inputs.positive_size_factors(given, counts, (totals > 0) & timed)
     return factors > 0, factors
+
+
+def _folds(
+    ensemble: Ensemble | None, lineage: Lineage, counts: Counts, usable: NDArray[np.bool_]
+) -> Folds | None:
+    if ensemble is None or ensemble.gene_folds is None:
+        return None
+    times = align(ensemble.folds_of_lineage(lineage.name), counts.cell_names, "A gene fold")
+    return Folds(
+        folds_of_genes(ensemble.gene_folds, counts.gene_names),
+        lambda number: fold_lineage(lineage, times.iloc[:, number].to_numpy(), usable),
+    )
 
 
 def _lineages(
@@ -136,6 +188,7 @@ def _lineages(
     n_subsamples: int,
     usable: NDArray[np.bool_],
     rule: KnotRule,
+    strata: Strata | None,
 ) -> list[Lineage]:
     lineages = []
     for name, time in times.items():
@@ -143,7 +196,7 @@ def _lineages(
         if ensemble is not None and n_subsamples:
             held = ensemble.of_lineage(name).iloc[:, :n_subsamples]
             subsamples = align_subsamples(held, times.index)
-        lineages.append(make_lineage(name, time.to_numpy(), usable, rule, subsamples))
+        lineages.append(make_lineage(name, time.to_numpy(), usable, rule, subsamples, strata))
     return lineages
 
 

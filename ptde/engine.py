@@ -12,14 +12,15 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptde import _core
-from ptde.chunk import Columns, Comparison, gather, run_chunk
+from ptde.chunk import Columns, Comparison, fit_fold, gather, run_chunk
 from ptde.counts import Counts, Positions
+from ptde.folds import FAILED
 from ptde.lineages import Lineage
 
 # The kernel fits this many genes at once.
@@ -46,23 +47,71 @@ class Settings:
     n_threads: int
 
 
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The fold of each gene of the counts, and one lineage as inferred without a given fold."""
+
+    numbers: NDArray[np.intp]
+    lineage: Callable[[int], Lineage]
+
+
 def run_lineage(
     counts: Counts,
     genes: Positions,
     lineage: Lineage,
-    offset: NDArray[np.float64],
+    folds: Folds | None,
+    size_factors: NDArray[np.float64],
     settings: Settings,
     report: Report,
 ) -> Columns:
     """Test genes along one lineage. `report` receives numbers of finished null fits."""
-    model = _core.Model(offset, family=settings.family)
+    held_out = None if folds is None else _fit_folds(counts, genes, folds, size_factors, settings)
+    model = _model(lineage, size_factors, settings)
     null = None
     if settings.n_subsamples:
         draw = partial(lineage.null_draw, settings.seed)
         null = _core.Designs(model, draw, settings.n_subsamples, settings.n_threads)
     observed = _core.Designs(model, lineage.observed_draw, 1)
     comparison = Comparison(lineage.axis, observed, null, settings.n_subsamples, settings.keep_null)
-    return _run_comparison(counts, genes, lineage.cells, comparison, settings.n_threads, report)
+    return _run_comparison(
+        counts, genes, lineage.cells, comparison, held_out, settings.n_threads, report
+    )
+
+
+def _model(lineage: Lineage, size_factors: NDArray[np.float64], settings: Settings) -> _core.Model:
+    return _core.Model(np.log(size_factors[lineage.cells]), family=settings.family)
+
+
+def _fit_folds(
+    counts: Counts,
+    genes: Positions,
+    folds: Folds,
+    size_factors: NDArray[np.float64],
+    settings: Settings,
+) -> Columns:
+    """Fit each gene that has a fold along that fold's pseudotime."""
+    numbers = folds.numbers[genes]
+    chunks: list[Positions] = []
+    for number in np.unique(numbers[numbers >= 0]):
+        rows = np.flatnonzero(numbers == number)
+        chunks += [rows[part] for part in plan_chunks(len(rows), counts.shape[0], 1)[0]]
+    n_workers = plan_chunks(max(1, sum(map(len, chunks))), counts.shape[0], settings.n_threads)[1]
+
+    @lru_cache(maxsize=1)
+    def along(number: int) -> tuple[Positions, Comparison]:
+        lineage = folds.lineage(number)
+        observed = _core.Designs(_model(lineage, size_factors, settings), lineage.observed_draw, 1)
+        return lineage.cells, Comparison(lineage.axis, observed, None, 0, False)
+
+    def work(rows: Positions, block: NDArray[np.floating]) -> Work:
+        cells, comparison = along(int(numbers[rows[0]]))
+        return lambda _: fit_fold(block, cells, comparison, settings.n_threads // n_workers)
+
+    works = map(work, chunks, counts.gene_blocks([genes[rows] for rows in chunks]))
+    failed = np.flatnonzero(numbers == FAILED)
+    untested = failed, {"status": np.full(len(failed), "no pseudotime without it", object)}
+    with closing(_on_threads(works, n_workers, lambda _: None)) as done:
+        return gather([untested, *((chunks[index], part) for index, part in done)], len(genes))
 
 
 def _run_comparison(
@@ -70,6 +119,7 @@ def _run_comparison(
     genes: Positions,
     cells: Positions,
     comparison: Comparison,
+    held_out: Columns | None,
     n_threads: int,
     report: Report,
 ) -> Columns:
@@ -78,7 +128,12 @@ def _run_comparison(
     )
     every_cell = len(cells) == counts.shape[0]
     blocks = counts.gene_blocks([genes[rows] for rows in chunks], None if every_cell else cells)
-    works = (partial(run_chunk, block, comparison, n_threads // n_workers) for block in blocks)
+
+    def work(rows: Positions, block: NDArray[np.floating]) -> Work:
+        own = None if held_out is None else {name: held_out[name][rows] for name in held_out}
+        return partial(run_chunk, block, comparison, own, n_threads // n_workers)
+
+    works = map(work, chunks, blocks)
     with closing(_on_threads(works, n_workers, report)) as done:
         return gather(((chunks[index], columns) for index, columns in done), len(genes))
 

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from ptde import ensemble_file
 from ptde.labels import align, as_table, has_labels
+
+_SAVED = (
+    "pseudotime",
+    "subsamples",
+    "weights",
+    "cyclic",
+    "topology_support",
+    "n_failed",
+    "n_other_topology",
+    "gene_folds",
+    "fold_pseudotimes",
+)
 
 
 class Ensemble:
-    """A pseudotime and its subsample pseudotimes, made elsewhere.
+    """A pseudotime and its subsample pseudotimes, made elsewhere or by `ptde.subsample`.
 
     Parameters
     ----------
@@ -31,7 +46,28 @@ class Ensemble:
     subsamples
         A DataFrame of cells x subsamples. Where `pseudotime` is a DataFrame, its columns
         are (lineage, subsample).
+    weights
+        Each cell's weight in each lineage, shaped like `pseudotime`, if the method gives any.
+    cyclic
+        Whether the pseudotime is a phase in radians.
+    topology_support
+        The share of the subsamples tried that agreed with the full data; NaN if not known.
+    n_failed, n_other_topology
+        The subsamples that were replaced, by cause.
+    gene_folds
+        Each gene's fold, or None without folds: -1 for a gene that plays no part in the
+        inference, and -2 for one without which it fails.
+    fold_pseudotimes
+        The pseudotime inferred without each fold, laid out like `subsamples`.
     """
+
+    weights: pd.Series[float] | pd.DataFrame | None = None
+    cyclic: bool = False
+    topology_support: float = np.nan
+    n_failed: int = 0
+    n_other_topology: int = 0
+    gene_folds: pd.Series[int] | None = None
+    fold_pseudotimes: pd.DataFrame | None = None
 
     def __init__(self, pseudotime: Any, subsamples: Any) -> None:
         table = lineage_table(pseudotime)
@@ -45,6 +81,35 @@ class Ensemble:
                 tables, axis=1, keys=list(table.columns), names=["lineage", "subsample"]
             )
 
+    @classmethod
+    def from_packed(
+        cls, pseudotime: pd.Series[float] | pd.DataFrame, subsamples: NDArray[np.float32]
+    ) -> Ensemble:
+        """Wrap a lineages x subsamples x cells array, neither checking nor copying it."""
+        ensemble = cls.__new__(cls)
+        ensemble.pseudotime = pseudotime
+        ensemble.subsamples = packed_table(subsamples, pseudotime, "subsample")
+        return ensemble
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file, a NumPy archive without pickles."""
+        ensemble_file.write(path, {name: getattr(self, name) for name in _SAVED})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Ensemble:
+        """Read a file that `save` wrote."""
+        fields = ensemble_file.read(path)
+        if missing := [name for name in _SAVED if name not in fields]:
+            raise ValueError(f"{path} is damaged: it lacks {missing}.")
+        ensemble = cls.__new__(cls)
+        vars(ensemble).update({name: fields[name] for name in _SAVED})
+        return ensemble
+
+    @property
+    def protection(self) -> str:
+        """What a test guards against: "gene folds" if it has any, else "subsamples" or "none"."""
+        return protection(self.gene_folds is not None, self.n_subsamples > 0)
+
     @property
     def n_subsamples(self) -> int:
         """The number of subsamples held."""
@@ -52,13 +117,38 @@ class Ensemble:
 
     def of_lineage(self, name: Any) -> pd.DataFrame:
         """Return one lineage's cells x subsamples table."""
-        if isinstance(self.pseudotime, pd.Series):
-            return self.subsamples
-        return pd.DataFrame(self.subsamples[name])
+        return self._part(self.subsamples, name)
+
+    def folds_of_lineage(self, name: Any) -> pd.DataFrame:
+        """Return one lineage's cells x folds table."""
+        if self.fold_pseudotimes is None or self.fold_pseudotimes.empty:
+            return pd.DataFrame(index=self.pseudotime.index)
+        return self._part(self.fold_pseudotimes, name)
+
+    def _part(self, table: pd.DataFrame, name: Any) -> pd.DataFrame:
+        return table if isinstance(self.pseudotime, pd.Series) else pd.DataFrame(table[name])
 
     def __repr__(self) -> str:
         n_cells, n_lineages = pd.DataFrame(self.pseudotime).shape
         return f"Ensemble(cells={n_cells}, lineages={n_lineages}, subsamples={self.n_subsamples})"
+
+
+def protection(gene_folds: bool, inferred_again: bool) -> str:
+    """Name the strongest guard that a test has."""
+    return "gene folds" if gene_folds else "subsamples" if inferred_again else "none"
+
+
+def packed_table(
+    values: NDArray[np.float32], pseudotime: pd.Series[float] | pd.DataFrame, level: str
+) -> pd.DataFrame:
+    """View lineages x runs x cells as a table with the pseudotime's cells and lineages."""
+    columns: pd.Index[Any] = pd.RangeIndex(values.shape[1], name=level)
+    if isinstance(pseudotime, pd.DataFrame):
+        columns = pd.MultiIndex.from_product(
+            [pseudotime.columns, columns], names=["lineage", level]
+        )
+    flat = values.reshape(len(columns), len(pseudotime))
+    return pd.DataFrame(flat.T, pseudotime.index, columns, copy=False)
 
 
 def lineage_table(pseudotime: Any) -> pd.DataFrame:

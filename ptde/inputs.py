@@ -14,6 +14,7 @@ from ptde.counts import Counts, as_counts
 from ptde.ensemble import Ensemble, lineage_table
 from ptde.labels import GENES_IN_ROWS, align, as_table, has_labels, obs_columns
 from ptde.null import MIN_SUBSAMPLES
+from ptde.size_factors import MIN_GENES
 
 DEFAULT_SUBSAMPLES = 1000
 
@@ -73,6 +74,11 @@ def subsample_count(n_subsamples: int | None, ensemble: Ensemble | None) -> int:
     if ensemble is not None and count > ensemble.n_subsamples:
         raise ValueError(f"n_subsamples={count}, but the Ensemble holds {ensemble.n_subsamples}.")
     return count
+
+
+def cells_with_counts(totals: NDArray[np.float64], counts: Counts) -> NDArray[np.bool_]:
+    """Mark the cells that are not empty. Among a few genes, a row of zeros is an observation."""
+    return (totals > 0) | (counts.shape[1] < MIN_GENES)
 
 
 def given_size_factors(size_factors: Any, counts: Counts) -> NDArray[np.float64]:

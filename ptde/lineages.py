@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from ptde import _core
 from ptde.knots import Floats, KnotRule, distinct_values, rescale
+from ptde.strata import SUBSAMPLE_FRACTION, Strata, draw_cells
 
-SUBSAMPLE_FRACTION = 0.8
 MIN_CELLS = 10
-_MIN_SUBSAMPLE_CELLS = int(SUBSAMPLE_FRACTION * MIN_CELLS)
+MIN_SUBSAMPLE_CELLS = int(SUBSAMPLE_FRACTION * MIN_CELLS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,9 @@ class Lineage:
     axis: Axis
     rule: KnotRule
     # All cells x subsamples; None to subsample `time` itself.
-    subsamples: Floats | None
+    subsamples: NDArray[np.floating] | None
+    # The stratum of each of `cells`, for subsampling `time`.
+    strata: Strata | None = None
 
     def observed_draw(self, _index: int = 0) -> _core.Draw:
         """Return every cell at its own time."""
@@ -63,11 +65,11 @@ class Lineage:
 
     def _permuted(self, rng: np.random.Generator, index: int) -> tuple[NDArray[Any], Floats]:
         if self.subsamples is None:
-            chosen = rng.permutation(len(self.cells))[: int(SUBSAMPLE_FRACTION * len(self.cells))]
+            chosen = draw_cells(rng, len(self.cells), SUBSAMPLE_FRACTION, self.strata)
             return np.sort(chosen), self.time[chosen]
         time = self.subsamples[:, index][self.cells]
         rows = np.isfinite(time).nonzero()[0]
-        return rows, rng.permutation(time[rows])
+        return rows, rng.permutation(time[rows].astype(np.float64, copy=False))
 
 
 def make_lineage(
@@ -75,12 +77,13 @@ def make_lineage(
     pseudotime: Floats,
     usable: NDArray[np.bool_],
     rule: KnotRule,
-    subsamples: pd.DataFrame | None,
+    subsamples: pd.DataFrame | None = None,
+    strata: Strata | None = None,
 ) -> Lineage:
     """Check one column of pseudotime, and its subsamples, and place its knots."""
     cells = np.flatnonzero(np.isfinite(pseudotime) & usable)
     time = pseudotime[cells]
-    _check_times(time, MIN_CELLS, f"Lineage {name!r}")
+    check_times(time, MIN_CELLS, f"Lineage {name!r}")
     start, end = float(time.min()), float(time.max())
     rule, time = rule.within(start, end), rescale(time)
     placed = rule.place(time)
@@ -91,17 +94,37 @@ def make_lineage(
         for label, column in zip(subsamples.columns, values.T, strict=True):
             own = column[cells]
             what = f"In lineage {name!r}, subsample {label}"
-            _check_times(own[np.isfinite(own)], _MIN_SUBSAMPLE_CELLS, what)
-    return Lineage(name, cells, time, Axis(start, end, *placed), rule, values)
+            check_times(own[np.isfinite(own)], MIN_SUBSAMPLE_CELLS, what)
+    return Lineage(
+        name,
+        cells,
+        time,
+        Axis(start, end, *placed),
+        rule,
+        values,
+        None if strata is None else strata[cells],
+    )
 
 
-def _check_times(time: Floats, least_cells: int, what: str) -> None:
+def fold_lineage(lineage: Lineage, pseudotime: Floats, usable: NDArray[np.bool_]) -> Lineage:
+    """Make a lineage's counterpart on a fold's pseudotime, which may hold other cells."""
+    cells = np.flatnonzero(np.isfinite(pseudotime) & usable)
+    time = pseudotime[cells].astype(np.float64)
+    check_times(time, MIN_CELLS, f"In lineage {lineage.name!r}, a gene fold")
+    time = rescale(time)
+    placed = lineage.rule.place(time)
+    assert placed is not None
+    return Lineage(lineage.name, cells, time, Axis(0.0, 1.0, *placed), lineage.rule, None)
+
+
+def check_times(time: NDArray[np.floating], least_cells: int, what: str) -> None:
+    """Raise unless a curve can be fitted to these finite times."""
     if len(time) < least_cells:
         raise ValueError(
             f"{what} has {len(time)} cells with counts and a finite pseudotime; "
             f"it needs at least {least_cells}."
         )
-    n_distinct = len(distinct_values(np.sort(rescale(time))))
+    n_distinct = len(distinct_values(np.sort(rescale(time.astype(np.float64, copy=False)))))
     if n_distinct < _core.MIN_KNOTS:
         raise ValueError(
             f"{what} has {n_distinct} distinct pseudotime value{'s' * (n_distinct > 1)}; "

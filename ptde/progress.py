@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], object]]:
-    """Yield a function that advances a bar of fits; None shows it if interactive."""
+def progress_bar(
+    total: int, show: bool | None, title: str = "Null fits", unit: str = "fit"
+) -> Iterator[Callable[[int], object]]:
+    """Yield a function that advances a bar; None shows it if interactive."""
     if show is None:
         show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (show and total):
@@ -18,5 +20,5 @@ def progress_bar(total: int, show: bool | None) -> Iterator[Callable[[int], obje
     # The text bar works in notebooks too, and needs no widgets.
     from tqdm import tqdm
 
-    with tqdm(total=total, desc="Null fits", unit="fit", unit_scale=True) as bar:
+    with tqdm(total=total, desc=title, unit=unit, unit_scale=True) as bar:
         yield bar.update

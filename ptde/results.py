@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptde.chunk import OK, Columns, gather
 from ptde.curves import evaluate_curves
+from ptde.ensemble import Ensemble
 from ptde.labels import gene_positions, near_matches
 from ptde.lineages import Axis
 
@@ -68,6 +69,11 @@ class Result:
         The cells that were left out because they have no counts.
     n_subsamples
         The number of subsamples behind the null.
+    protection
+        "gene folds" if genes were tested along a pseudotime inferred without them; else
+        "subsamples" if the null came from pseudotimes inferred on subsamples; else "none".
+    ensemble
+        The `Ensemble` that was passed, or that the method made; None for plain values.
     """
 
     table: pd.DataFrame
@@ -76,6 +82,8 @@ class Result:
     size_factors: pd.Series[float] | None
     empty_cells: pd.Index[Any]
     n_subsamples: int
+    protection: str
+    ensemble: Ensemble | None
     _genes: pd.Index[Any]
     _curves: dict[Any, LineageCurves]
 

@@ -44,11 +44,11 @@ def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
     `pseudotime` is cells x lineages, NaN outside a lineage. Only its order is used.
     The counts must already be known to be finite and not negative.
     """
-    _require_genes(counts.shape[1], "genes")
+    require_genes(counts.shape[1], "genes")
     pool_of_cell, bin_of_pool = _pool_cells(pseudotime)
     sums = _sum_pools(counts, pool_of_cell, bin_of_pool.size, n_threads)
     seen = np.flatnonzero(sums.any(axis=0))
-    _require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
+    require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
     filled = np.flatnonzero(sums.any(axis=1))
     weights, totals = np.zeros((2, counts.shape[1]))
     sums = sums[np.ix_(filled, seen)]
@@ -58,7 +58,8 @@ def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
     return _cell_factors(counts, weights, totals, n_threads)
 
 
-def _require_genes(n_genes: int, what: str) -> None:
+def require_genes(n_genes: int, what: str) -> None:
+    """Refuse too few genes to estimate size factors from."""
     if n_genes < MIN_GENES:
         raise ValueError(
             f"Size factors cannot be estimated from {n_genes} {what}; that takes {MIN_GENES}. "

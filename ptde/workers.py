@@ -1,0 +1,179 @@
+"""Run many calls on one shared object, on threads or processes, each with one BLAS thread."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+# Yields function(shared, item) for each item, in order.
+Map = Callable[[Callable[[Any, Any], Any], Sequence[Any]], Iterator[Any]]
+
+_BATCH_SECONDS = 0.02
+# The work that pays for one more worker, and for starting new interpreters.
+_WORKER_SECONDS = 0.1
+_SPAWN_SECONDS = 5.0
+_POOL_SIZES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+
+# Set in worker processes only.
+_shared: Any = None
+
+
+class _BlasLimit:
+    """BLAS's limit holds for the whole process, so the last of overlapping calls lifts it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock, self.n_users = threading.Lock(), 0
+        self.limits: list[Any] = []
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.limits.append(threadpool_limits(1, "blas"))
+            self.n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.n_users -= 1
+            while self.limits and not self.n_users:
+                self.limits.pop().restore_original_limits()
+
+
+_blas_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas_limit.reset)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keep BLAS and OpenMP to one thread, which also fixes the order of their sums."""
+    with _blas_limit, threadpool_limits(1, "openmp"):
+        yield
+
+
+@contextmanager
+def workers(
+    shared: Any, n_threads: int, releases_gil: bool, n_calls: int, call_seconds: float
+) -> Iterator[Map]:
+    """Yield a `Map` over `shared`. The expected calls and their cost only size the pool."""
+    seconds = n_calls * call_seconds
+    count = min(n_threads, n_calls, max(2, int(seconds / _WORKER_SECONDS)))
+    with single_threaded():
+        pool = _pool(shared, count, releases_gil, seconds) if count > 1 else None
+        if pool is None:
+            yield lambda function, items: (function(shared, item) for item in items)
+            return
+        threads = isinstance(pool, ThreadPoolExecutor)
+        run = partial(_run, shared) if threads else _run_in_process
+        batch = math.ceil(_BATCH_SECONDS / max(call_seconds, 1e-4))
+        try:
+            yield partial(_map, pool, run, count, batch)
+        except BaseException as error:
+            _abandon(pool)
+            if isinstance(error, BrokenExecutor):
+                raise RuntimeError(
+                    "A process that ran the trajectory method crashed or ran out of memory. "
+                    "Lower n_threads; with n_threads=1 the method runs in this process."
+                ) from error
+            raise
+        pool.shutdown()
+
+
+def _pool(shared: Any, count: int, releases_gil: bool, seconds: float) -> Executor | None:
+    """Choose workers that take lambdas and never import the user's script; None for none."""
+    # Numba's thread pools survive neither a fork nor calls from several threads.
+    numba = "numba" in sys.modules and not releases_gil
+    if not releases_gil and not multiprocessing.current_process().daemon:
+        if sys.platform == "linux" and not numba:
+            from concurrent.futures import ProcessPoolExecutor
+
+            return ProcessPoolExecutor(
+                count, multiprocessing.get_context("fork"), _start_process, (shared,)
+            )
+        if seconds > _SPAWN_SECONDS and (pool := _new_interpreters(shared, count)):
+            return pool
+    if numba:
+        return None
+    return ThreadPoolExecutor(count, initializer=threadpool_limits, initargs=(1, "openmp"))
+
+
+def _new_interpreters(shared: Any, count: int) -> Executor | None:
+    """Start joblib's processes, if it is installed and can send them `shared`."""
+    try:
+        from joblib.externals import loky
+        from joblib.externals.loky.backend.reduction import dumps
+
+        sent = bytes(dumps(shared))
+    except (ImportError, TypeError, pickle.PicklingError):
+        return None
+    limits = {f"{library}_NUM_THREADS": "1" for library in _POOL_SIZES}
+    return loky.ProcessPoolExecutor(count, initializer=_load, initargs=(sent,), env=limits)
+
+
+def _load(sent: bytes) -> None:
+    _start_process(pickle.loads(sent))
+
+
+def _start_process(shared: Any) -> None:
+    global _shared
+    _shared = shared
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threadpool_limits(1)
+
+
+def _run(shared: Any, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+    return [function(shared, item) for item in items]
+
+
+def _run_in_process(function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+    return _run(_shared, function, items)
+
+
+def _map(
+    pool: Executor,
+    run: Callable[..., list[Any]],
+    count: int,
+    batch: int,
+    function: Callable[[Any, Any], Any],
+    items: Sequence[Any],
+) -> Iterator[Any]:
+    size = max(1, min(batch, len(items) // count))
+    running: deque[Future[list[Any]]] = deque()
+
+    def drain(limit: int) -> Iterator[Any]:
+        while len(running) > limit:
+            # The timeout lets Ctrl-C through on every platform.
+            if wait([running[0]], timeout=0.2).done:
+                yield from running.popleft().result()
+
+    for start in range(0, len(items), size):
+        running.append(pool.submit(run, function, items[start : start + size]))
+        yield from drain(3 * count)
+    yield from drain(0)
+
+
+def _abandon(pool: Any) -> None:
+    """Stop without waiting for the calls that are running."""
+    if isinstance(pool, ThreadPoolExecutor):
+        pool.shutdown(wait=False, cancel_futures=True)
+    elif type(pool).__module__.startswith("joblib"):
+        pool.shutdown(kill_workers=True)
+    else:
+        # Before Python 3.14 there is no public way to end the workers.
+        for process in list(pool._processes.values()):
+            process.kill()
+        pool.shutdown(wait=False, cancel_futures=True)
