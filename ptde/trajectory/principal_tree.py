@@ -1,0 +1,137 @@
+"""A principal tree through points: SimplePPT (as in Monocle 3), with short branches pruned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptde.counts import Positions
+from ptde.knots import Floats
+from ptde.trajectory.base import InferenceError
+
+_SEARCH_STEPS = 12
+_POLISH_STEPS = 4
+# The pull of an edge on its two nodes, where all cells together pull with 1.
+_TENSION = 0.025
+# Noise alone grows branches of up to about this many of its standard deviations.
+_NOISE_BRANCH = 2.0
+# A floor for the noise variance, as a share of the points' own: some lie exactly on the nodes.
+_LEAST_VARIANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes x dimensions, and the symmetric matrix that says which nodes are joined."""
+
+    nodes: Floats
+    joined: NDArray[np.bool_]
+
+    @property
+    def leaves(self) -> Positions:
+        """The nodes that have one neighbour."""
+        return np.flatnonzero(self.joined.sum(axis=1) == 1)
+
+    def arm(self, leaf: int) -> list[int]:
+        """Walk from a leaf to the first branch point, or to the other end of a line."""
+        path = [leaf]
+        onward = np.flatnonzero(self.joined[leaf]).tolist()
+        while len(onward) == 1:
+            path.append(onward[0])
+            onward = [n for n in np.flatnonzero(self.joined[path[-1]]).tolist() if n != path[-2]]
+        return path
+
+    def length(self, path: list[int]) -> float:
+        """Measure a path through the nodes."""
+        return float(np.linalg.norm(np.diff(self.nodes[path], axis=0), axis=1).sum())
+
+    def shortest_arm(self) -> list[int]:
+        """Return the shortest of the leaves' arms."""
+        return min(map(self.arm, self.leaves.tolist()), key=self.length)
+
+    def distances(self) -> Floats:
+        """Measure the way along the tree between every two nodes."""
+        from scipy.sparse.csgraph import floyd_warshall
+
+        # SciPy takes a dense weight under 1e-8 for no edge.
+        lengths = np.maximum(np.sqrt(_squares(self.nodes, self.nodes)), 1e-7)
+        return floyd_warshall(lengths * self.joined)
+
+    def without(self, nodes: list[int]) -> Tree:
+        """Return the tree less some outer nodes."""
+        kept = np.delete(np.arange(len(self.nodes)), nodes)
+        return Tree(self.nodes[kept], self.joined[np.ix_(kept, kept)])
+
+
+def _squares(nodes: Floats, points: Floats) -> Floats:
+    from scipy.spatial.distance import cdist
+
+    return cdist(nodes, points, "sqeuclidean")
+
+
+def principal_tree(points: Floats, n_nodes: int, min_branch: float, seed: int) -> Tree:
+    """Fit a tree to centred points of unit spread, prune it, and refit it with finer edges."""
+    nodes = _first_nodes(points, n_nodes, seed)
+    variance = _variance(points, _squares(nodes, points).min(axis=0).sum())
+    for _ in range(_SEARCH_STEPS):
+        nodes, variance = _step(points, _spanning(nodes), variance)
+    tree = _spanning(nodes)
+    shortest = max(_NOISE_BRANCH * np.sqrt(variance), min_branch * tree.distances().max())
+    tree = _halved(_pruned(tree, shortest))
+    for _ in range(_POLISH_STEPS):
+        nodes, variance = _step(points, tree, variance)
+        tree = Tree(nodes, tree.joined)
+    return tree
+
+
+def _first_nodes(points: Floats, n_nodes: int, seed: int) -> Floats:
+    from scipy.cluster.vq import kmeans
+
+    drawn = np.random.default_rng(seed).permutation(len(points))[:n_nodes]
+    nodes = kmeans(points, points[drawn], thresh=3e-3)[0]
+    if len(nodes) < 2:
+        raise InferenceError("Too few cells differ from one another to fit a tree.")
+    return nodes
+
+
+def _spanning(nodes: Floats) -> Tree:
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    # A zero would mean no edge, and adding one to every edge leaves the tree the same.
+    joined = minimum_spanning_tree(1 + _squares(nodes, nodes)).toarray() > 0
+    return Tree(nodes, joined | joined.T)
+
+
+def _variance(points: Floats, squares: float) -> float:
+    return max(squares / points.size, _LEAST_VARIANCE)
+
+
+def _step(points: Floats, tree: Tree, variance: float) -> tuple[Floats, float]:
+    """Move the nodes once, and re-estimate the variance of the noise about them."""
+    # With r ∝ exp(−d² / 2σ²) and L the tree's Laplacian, (diag(Σr) + λL) nodes = r · points.
+    squares = _squares(tree.nodes, points)
+    share = np.exp((squares.min(axis=0) - squares) / (2 * variance))
+    share /= share.sum(axis=0)
+    tension = _TENSION * len(points)
+    system = np.diag(share.sum(axis=1) + tension * tree.joined.sum(axis=1)) - tension * tree.joined
+    nodes = np.linalg.solve(system, share @ points).astype(np.float64, copy=False)
+    return nodes, _variance(points, float(np.vdot(share, squares)))
+
+
+def _pruned(tree: Tree, shortest: float) -> Tree:
+    while len(tree.leaves) > 2:
+        arm = tree.shortest_arm()
+        if tree.length(arm) >= shortest:
+            break
+        tree = tree.without(arm[:-1])
+    return tree
+
+
+def _halved(tree: Tree) -> Tree:
+    """Put a new node in the middle of each edge."""
+    ends = np.array(np.nonzero(np.triu(tree.joined)))
+    nodes = np.vstack([tree.nodes, tree.nodes[ends].mean(axis=0)])
+    joined = np.zeros((len(nodes), len(nodes)), dtype=bool)
+    joined[ends, np.arange(len(tree.nodes), len(nodes))] = True
+    return Tree(nodes, joined | joined.T)
