@@ -1,0 +1,251 @@
+"""Slingshot (Street et al. 2018): its options, and what is carried from all cells to a subsample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ptde.checks import whole_number
+from ptde.counts import Counts, Positions
+from ptde.knots import Floats
+from ptde.labels import align, near_matches, no_labels, obs_columns
+from ptde.trajectory.base import InferenceError, Inferred, Method
+from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder
+from ptde.trajectory.slingshot_clusters import (
+    BRANCH_LENGTH,
+    choose_n_clusters,
+    pruned_tree,
+    scatter,
+    signal_components,
+)
+from ptde.trajectory.slingshot_curves import fit_curves
+from ptde.trajectory.slingshot_tree import Tree, cluster_tree, renumber
+
+# The tree costs the square of this.
+CLUSTER_LIMIT = 200
+_PROBED_COMPONENTS = 16
+_MAX_COMPONENTS = 8
+# A named cell is found in a subsample through this many of its nearest cells.
+_NEIGHBOURS = 15
+_NONE: Positions = np.arange(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Slingshot(Method):
+    """Lineages from a tree on clusters, and pseudotime from principal curves along them.
+
+    Parameters
+    ----------
+    clusters
+        A label for each cell, an obs column, or a number of k-means clusters. By default the
+        number is the one that gives the steadiest tree.
+    start
+        The first cluster's label, or the name of a cell in it. By default the root is a guess,
+        and pseudotime may run backwards.
+    ends
+        Labels of clusters, or names of cells in them, that must end a lineage.
+    embedding
+        Fixed coordinates: an array, a DataFrame or an obsm key. By default each subsample gets
+        its own principal components of the variable genes' log counts.
+    n_genes, n_components
+        How many variable genes and components; by default, the components that stand above noise.
+    """
+
+    clusters: Any = None
+    start: Any = None
+    ends: Any = None
+    embedding: Any = None
+    n_genes: int = N_GENES
+    n_components: int | None = None
+
+    def prepare(self, counts: Counts, data: Any) -> _PreparedSlingshot:
+        labels, names = _given_clusters(self.clusters, counts)
+        ends = self.ends if pd.api.types.is_list_like(self.ends) else [self.ends]
+        ends = [_find(end, names, counts, "ends") for end in ends if end is not None]
+        start = None if self.start is None else _find(self.start, names, counts, "start")
+        embedder, points, structured = self._embed(counts, data)
+        if labels is not None:
+            n_clusters = len(names)
+        elif self.clusters is not None:
+            n_clusters = int(self.clusters)
+        else:
+            n_clusters = choose_n_clusters(points) if structured or ends else 1
+
+        def cells_at(place: _Place) -> Positions:
+            if place.cell is None:
+                return np.flatnonzero(labels == place.cluster)
+            if labels is not None and n_clusters > 1:
+                return np.flatnonzero(labels == labels[place.cell])
+            return np.argsort(((points - points[place.cell]) ** 2).sum(axis=1))[:_NEIGHBOURS]
+
+        clustering = _Clustering(labels, n_clusters, [cells_at(end) for end in ends])
+        tree, end_nodes = clustering.tree(points, np.arange(len(points)), 0)
+        if start is None:
+            root = tree.likely_root(end_nodes)
+            root_cells = np.flatnonzero(tree.labels == root)
+        else:
+            root_cells = cells_at(start)
+            root = _holder(tree, root_cells, list(range(len(tree.centres))))
+            if labels is None:
+                root = _leaf_close_by(tree, root, points[root_cells].mean(axis=0))
+            if root in end_nodes:
+                raise ValueError(f"start={self.start!r} is in a cluster that is among the ends.")
+        return _PreparedSlingshot(embedder, clustering, root_cells, root in tree.leaves)
+
+    def _embed(self, counts: Counts, data: Any) -> tuple[Embedder, Floats, bool]:
+        """Return the embedder, all cells' coordinates, and whether they can hold a bend."""
+        cells = np.arange(counts.shape[0])
+
+        def embedded(n_components: int) -> tuple[Embedder, Floats]:
+            embedder = make_embedder(
+                counts, data, self.embedding, n_genes=self.n_genes, n_components=n_components
+            )
+            return embedder, _coordinates(embedder, cells, _NONE)
+
+        if self.n_components is not None:
+            return *embedded(whole_number(self.n_components, "n_components")), True
+        embedder, points = embedded(max(min(_PROBED_COMPONENTS, min(counts.shape) - 1), 1))
+        if embedder.fixed:
+            return embedder, points, True
+        signal = signal_components(points)
+        return *embedded(min(max(signal, 2), _MAX_COMPONENTS, points.shape[1])), signal > 1
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A start or end: one of the user's clusters, or a cell."""
+
+    cluster: int | None = None
+    cell: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Clustering:
+    """The user's labels, or how many clusters to make afresh; and the cells that mark each end."""
+
+    labels: Positions | None
+    n_clusters: int
+    ends: list[Positions]
+
+    def tree(self, points: Floats, cells: Positions, seed: int) -> tuple[Tree, set[int]]:
+        """Return the tree on these cells, and its clusters that must be leaves."""
+        if self.labels is None:
+            tree = pruned_tree(points, self.n_clusters, np.random.default_rng(seed))
+        else:
+            tree = cluster_tree(points, renumber(self.labels[cells]))
+        nodes = list(range(len(tree.centres)))
+        ends = {_holder(tree, _rows(marked, cells), nodes) for marked in self.ends}
+        if len(ends) == len(nodes):
+            raise InferenceError("Every cluster is among the ends, which leaves none to start in.")
+        if not ends <= set(tree.leaves):
+            tree = cluster_tree(points, tree.labels, ends)
+        return tree, ends
+
+
+@dataclass(frozen=True, eq=False)
+class _PreparedSlingshot:
+    embedder: Embedder
+    clustering: _Clustering
+    root_cells: Positions
+    root_is_leaf: bool
+
+    @property
+    def genes(self) -> Positions:
+        return self.embedder.genes
+
+    def infer(self, cells: Positions, held_out: Positions, seed: int) -> Inferred:
+        points = _coordinates(self.embedder, cells, held_out)
+        tree, ends = self.clustering.tree(points, cells, seed)
+        marked = _rows(self.root_cells, cells)
+        paths = tree.lineages(self._root(tree, ends, points, marked))
+        time, weights = fit_curves(points, tree, paths)
+        # One cluster gives its curve no direction.
+        if len(tree.centres) == 1 and len(marked) < len(cells):
+            time = time.max() - time if time[marked].mean() > time.mean() else time
+        return Inferred(time, weights)
+
+    def _root(self, tree: Tree, ends: set[int], points: Floats, marked: Positions) -> int:
+        nodes = [node for node in range(len(tree.centres)) if node not in ends]
+        if self.clustering.labels is not None:
+            return _holder(tree, marked, nodes)
+        if not len(marked):
+            raise InferenceError(_NONE_LEFT)
+        alike = [node for node in nodes if (node in tree.leaves) == self.root_is_leaf] or nodes
+        gaps = tree.centres[alike] - points[marked].mean(axis=0)
+        return alike[int((gaps * gaps).sum(axis=1).argmin())]
+
+
+_NONE_LEFT = "None of the cells at the start, or at one of the ends, is among these cells."
+
+
+def _coordinates(embedder: Embedder, cells: Positions, held_out: Positions) -> Floats:
+    points = np.ascontiguousarray(embedder.embed(cells, held_out), dtype=np.float64)
+    if not np.isfinite(points).all():
+        raise InferenceError("The embedding holds NaN or infinite values.")
+    if (points == points[0]).all():
+        raise InferenceError("All cells have the same coordinates.")
+    return points
+
+
+def _rows(marked: Positions, cells: Positions) -> Positions:
+    """Return where the marked cells come among the sorted `cells`."""
+    rows = np.minimum(cells.searchsorted(marked), len(cells) - 1)
+    return rows[cells[rows] == marked]
+
+
+def _holder(tree: Tree, rows: Positions, nodes: list[int]) -> int:
+    """Return the one of `nodes` that holds most of these cells."""
+    if not len(rows):
+        raise InferenceError(_NONE_LEFT)
+    return nodes[np.bincount(tree.labels[rows], minlength=len(tree.centres))[nodes].argmax()]
+
+
+def _leaf_close_by(tree: Tree, node: int, position: Floats) -> int:
+    """Move a root to a leaf that is too close to end a lineage of its own."""
+    gaps = np.linalg.norm(tree.centres[tree.leaves] - position, axis=1)
+    return tree.leaves[gaps.argmin()] if gaps.min() < BRANCH_LENGTH * scatter(tree) else node
+
+
+def _given_clusters(clusters: Any, counts: Counts) -> tuple[Positions | None, pd.Index[Any]]:
+    """Return each cell's cluster and the clusters' names, where the user gave labels."""
+    if clusters is None:
+        return None, pd.Index([])
+    if isinstance(clusters, Integral):
+        most = min(CLUSTER_LIMIT, counts.shape[0])
+        if not 1 <= whole_number(clusters, "clusters") <= most:
+            raise ValueError(f"clusters must be from 1 to {most}, not {clusters}.")
+        return None, pd.Index([])
+    if isinstance(clusters, str):
+        clusters = obs_columns(counts, clusters, "clusters").iloc[:, 0]
+    if np.ndim(clusters) != 1:
+        raise ValueError("clusters must be a label for each cell, an obs column or a whole number.")
+    if not isinstance(clusters, pd.Series):
+        clusters = pd.Series(clusters).set_axis(no_labels(len(clusters)))
+    codes, names = pd.factorize(
+        align(clusters.to_frame(), counts.cell_names, "clusters").iloc[:, 0]
+    )
+    if len(bad := np.flatnonzero(codes < 0)):
+        first = counts.cell_names[bad[0]]
+        raise ValueError(f"clusters has no label for {len(bad)} cell(s), such as cell {first}.")
+    if len(names) > CLUSTER_LIMIT:
+        raise ValueError(f"clusters has {len(names)} labels; the limit is {CLUSTER_LIMIT}.")
+    return codes.astype(np.intp), pd.Index(names)
+
+
+def _find(name: Any, clusters: pd.Index[Any], counts: Counts, option: str) -> _Place:
+    """Look a name up among the clusters, and then among the cells; 1 and "1" are the same."""
+    if len(found := np.flatnonzero([str(name) == str(c) or name == c for c in clusters.tolist()])):
+        return _Place(cluster=int(found[0]))
+    # Beside cluster labels, a bare number is a mistyped cluster rather than a row.
+    cells = counts.cell_names.astype(str)
+    may_be_cell = not (len(clusters) and str(name).isdigit())
+    if may_be_cell and len(found := np.flatnonzero(cells == str(name))):
+        if len(found) > 1:
+            raise ValueError(f"{option}: {len(found)} cells are named {name!r}.")
+        return _Place(cell=int(found[0]))
+    kind, known = ("cluster or cell", clusters) if len(clusters) else ("cell", cells)
+    raise ValueError(f"{option}: there is no {kind} {name!r}. {near_matches(name, known)}")
