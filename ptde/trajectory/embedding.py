@@ -1,37 +1,46 @@
-"""Coordinates for cells."""
+"""The coordinates in which a method finds its trajectory: principal components, or the user's."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ptde.counts import Counts
+from ptde.checks import whole_number
+from ptde.counts import Counts, Positions
+from ptde.labels import align, as_table, near_matches
 
 N_GENES = 500
 N_COMPONENTS = 5
+# The cross-products of the genes take time and memory with the square of their number.
+MOST_GENES = 5000
 
 
-class Embedder:
-    def __init__(self, values: Any, fixed: bool, n_genes: int, n_components: int) -> None:
-        self.values, self.fixed, self.n_genes, self.k = values, fixed, n_genes, n_components
-        none = np.arange(0)
-        self.genes = none if fixed else self._chosen(np.arange(len(values)), none)[1]
+class Embedder(Protocol):
+    """Gives cells their coordinates. Picklable, and safe to call from several threads."""
 
-    def _chosen(self, cells: Any, held_out: Any) -> Any:
-        kept = np.setdiff1d(np.arange(self.values.shape[1]), held_out)
-        y = self.values[np.ix_(cells, kept)]
-        total = np.maximum(y.sum(1, keepdims=True), 1e-9)
-        x = np.log1p(y * (np.median(total) / total))
-        top = np.sort(np.argsort(-x.var(0))[: self.n_genes])
-        return x[:, top] - x[:, top].mean(0), kept[top]
+    @property
+    def fixed(self) -> bool:
+        """Whether the coordinates were given, so that no gene can be held out."""
 
-    def embed(self, cells: Any, held_out: Any) -> Any:
-        if self.fixed:
-            return self.values[cells]
-        x = self._chosen(cells, held_out)[0].astype(float)
-        v = np.linalg.eigh(x.T @ x)[1][:, ::-1][:, : self.k]
-        return x @ (v * np.sign(v[np.abs(v).argmax(0), np.arange(v.shape[1])]))
+    @property
+    def genes(self) -> Positions:
+        """The columns that shape the coordinates of all cells."""
+
+    def embed(self, cells: Positions, held_out: Positions) -> NDArray[np.float64]:
+        """Return cells x components for these sorted rows, without the held-out columns."""
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    coordinates: NDArray[np.float64]
+    genes: Positions
+    fixed: bool = True
+
+    def embed(self, cells: Positions, held_out: Positions) -> NDArray[np.float64]:
+        return self.coordinates[cells]
 
 
 def make_embedder(
@@ -41,7 +50,36 @@ def make_embedder(
     n_genes: int = N_GENES,
     n_components: int = N_COMPONENTS,
 ) -> Embedder:
-    if embedding is None:
-        return Embedder(counts.block(slice(None)), False, n_genes, n_components)
-    values = data.obsm[embedding] if isinstance(embedding, str) else embedding
-    return Embedder(np.asarray(values, dtype=float), True, n_genes, n_components)
+    """Prepare a PCA of the counts, or look up an embedding: an array, DataFrame or obsm key."""
+    if embedding is not None:
+        return _Fixed(_coordinates(counts, data, embedding), np.arange(0))
+    for name, value in (("n_genes", n_genes), ("n_components", n_components)):
+        if whole_number(value, name) < 1:
+            raise ValueError(f"{name} must be at least 1, not {value}.")
+    if min(n_genes, counts.shape[1]) > MOST_GENES:
+        raise ValueError(f"n_genes can be at most {MOST_GENES}, not {n_genes}.")
+    # Imported here because it loads scipy.linalg.
+    from ptde.trajectory.pca import PrincipalComponents
+
+    return PrincipalComponents(counts, n_genes, n_components)
+
+
+def _coordinates(counts: Counts, data: Any, embedding: Any) -> NDArray[np.float64]:
+    if isinstance(embedding, str):
+        if not hasattr(data, "obsm"):
+            raise ValueError(
+                f"embedding={embedding!r} names an obsm entry, but counts is not an AnnData."
+            )
+        if embedding not in data.obsm:
+            hint = near_matches(embedding, data.obsm)
+            raise ValueError(f"embedding: there is no obsm entry {embedding!r}. {hint}")
+        embedding = data.obsm[embedding]
+    table = align(as_table(embedding, "embedding"), counts.cell_names, "embedding")
+    coordinates = np.ascontiguousarray(table.to_numpy())
+    if not coordinates.shape[1]:
+        raise ValueError("embedding has no columns.")
+    missing = ~np.isfinite(coordinates).all(axis=1)
+    if missing.any():
+        cell = counts.cell_names[missing].tolist()[0]
+        raise ValueError(f"embedding has no finite coordinates for the cell {cell!r}.")
+    return coordinates
