@@ -20,7 +20,7 @@ from ptde.labels import align, gene_positions
 from ptde.lineages import Lineage, fold_lineage, make_lineage
 from ptde.progress import progress_bar
 from ptde.results import Result
-from ptde.size_factors import estimate, require_genes
+from ptde.size_factors import HeldOut, estimate, require_genes
 from ptde.strata import SUBSAMPLE_FRACTION, Strata, stratum_codes
 from ptde.subsampling import Plan, infer_ensemble
 from ptde.threads import thread_count
@@ -99,11 +99,12 @@ def pseudotime_de(
         raise ValueError("An Ensemble's subsamples are already drawn: give strata= to subsample.")
     if callable(pseudotime):
         matrix = as_counts(counts, layer)
-        timed = np.ones(matrix.shape[0], bool)
+        timed: Any = np.ones(matrix.shape[0], bool)
     else:
         matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
         timed = times.notna().to_numpy().any(axis=1)
     positions = gene_positions(matrix.gene_names, genes)
+    size_factors = _looked_up(size_factors, matrix)
     totals = checked_totals(matrix)
     usable, factors = _usable_cells(matrix, totals, timed, size_factors)
     codes = stratum_codes(strata, matrix, usable & timed)
@@ -123,9 +124,10 @@ def pseudotime_de(
         times = pd.DataFrame(ensemble.pseudotime)
 
     lineages = _lineages(times, ensemble, n_subsamples, usable, rule, codes)
-    folds = [_folds(ensemble if gene_folds else None, each, matrix, usable) for each in lineages]
+    held_out = _held_out(ensemble if gene_folds else None, matrix, times.columns)
+    folds = [_folds(held_out, index, each, usable) for index, each in enumerate(lineages)]
     if factors is None:
-        factors = estimate(matrix, times.to_numpy(), n_threads)
+        factors = estimate(matrix, times.to_numpy(), n_threads, held_out)
     empty_cells = matrix.cell_names[~usable & timed]
     _warn_of_changes(lineages, empty_cells)
 
@@ -145,7 +147,7 @@ def pseudotime_de(
         size_factors=None if size_factors is None else used_factors,
         empty_cells=empty_cells,
         n_subsamples=n_subsamples,
-        protection=protection(folds[0] is not None, lineages[0].subsamples is not None),
+        protection=protection(held_out is not None, lineages[0].subsamples is not None),
         ensemble=ensemble,
         _genes=names,
         _curves={
@@ -155,31 +157,43 @@ def pseudotime_de(
     )
 
 
+def _looked_up(size_factors: Any, counts: Counts) -> Any:
+    if size_factors is None or (isinstance(size_factors, str) and size_factors == "auto"):
+        return size_factors
+    return inputs.given_size_factors(size_factors, counts)
+
+
 def _usable_cells(
     counts: Counts, totals: NDArray[np.float64], timed: NDArray[np.bool_], size_factors: Any
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64] | None]:
     """Return the cells that can be used, and the size factors if known."""
-    if isinstance(size_factors, str) and size_factors == "auto":
+    if isinstance(size_factors, str):
         require_genes(counts.shape[1], "genes")
         return totals > 0, None
     if size_factors is None:
         usable = inputs.cells_with_counts(totals, counts)
         return usable, usable.astype(np.float64)
-    given = inputs.given_size_factors(size_factors, counts)
-    factors = inputs.positive_size_factors(given, counts, (totals > 0) & timed)
+    factors = inputs.positive_size_factors(size_factors, counts, (totals > 0) & timed)
     return factors > 0, factors
 
 
-def _folds(
-    ensemble: Ensemble | None, lineage: Lineage, counts: Counts, usable: NDArray[np.bool_]
-) -> Folds | None:
+def _held_out(ensemble: Ensemble | None, counts: Counts, lineages: pd.Index[Any]) -> HeldOut | None:
     if ensemble is None or ensemble.gene_folds is None:
         return None
-    times = align(ensemble.folds_of_lineage(lineage.name), counts.cell_names, "A gene fold")
-    return Folds(
+    tables = (ensemble.folds_of_lineage(name) for name in lineages)
+    return HeldOut(
         folds_of_genes(ensemble.gene_folds, counts.gene_names),
-        lambda number: fold_lineage(lineage, times.iloc[:, number].to_numpy(), usable),
+        [align(table, counts.cell_names, "A gene fold").to_numpy() for table in tables],
     )
+
+
+def _folds(
+    held_out: HeldOut | None, index: int, lineage: Lineage, usable: NDArray[np.bool_]
+) -> Folds | None:
+    if held_out is None:
+        return None
+    times = held_out.times[index]
+    return Folds(held_out.numbers, lambda fold: fold_lineage(lineage, times[:, fold], usable))
 
 
 def _lineages(

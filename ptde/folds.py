@@ -32,7 +32,7 @@ def deal_genes(genes: Positions, count: int, rng: np.random.Generator) -> list[P
 
 def folds_of_genes(folds: pd.Series[int], names: pd.Index[Any]) -> NDArray[np.intp]:
     """Look up the fold of each gene of the counts. A gene new to `folds` played no part."""
-    known, numbers = folds.index, folds.to_numpy(np.intp)
+    known, numbers = folds.index, np.asarray(folds, np.intp)
     labelled = has_labels(known) and has_labels(names)
     if known.equals(names) or (not labelled and len(known) == len(names)):
         return numbers

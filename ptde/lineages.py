@@ -106,7 +106,9 @@ def make_lineage(
     )
 
 
-def fold_lineage(lineage: Lineage, pseudotime: Floats, usable: NDArray[np.bool_]) -> Lineage:
+def fold_lineage(
+    lineage: Lineage, pseudotime: NDArray[np.floating], usable: NDArray[np.bool_]
+) -> Lineage:
     """Make a lineage's counterpart on a fold's pseudotime, which may hold other cells."""
     cells = np.flatnonzero(np.isfinite(pseudotime) & usable)
     time = pseudotime[cells].astype(np.float64)

@@ -11,7 +11,7 @@ container, its blocks or the number of threads.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -34,14 +34,25 @@ _START_SHARE = 0.6
 _MIN_STABLE_SHARE = 0.2
 _AGREEING_SHARE = 0.3
 _DISAGREEMENT = (0.15, 0.3)  # where trust in the stable genes starts to fall, and where it ends
+_EVIDENCE = (3.0, 6.0)  # standard errors of change at which choosing genes starts, and is in full
 _MAX_STEPS = 100
 _MAX_THREADS = 4  # each holds a block, and more only wait for memory
 
 
-def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
+class HeldOut(NamedTuple):
+    """Each gene's fold, negative for none, and each lineage's cells x folds pseudotimes."""
+
+    numbers: Ints
+    times: list[NDArray[np.floating]]
+
+
+def estimate(
+    counts: Counts, pseudotime: Floats, n_threads: int = 1, held_out: HeldOut | None = None
+) -> Floats:
     """Return a size factor for each cell: geometric mean 1, and 0 for a cell with no counts.
 
     `pseudotime` is cells x lineages, NaN outside a lineage. Only its order is used.
+    With `held_out`, a gene's stability is judged along the pseudotime inferred without it.
     The counts must already be known to be finite and not negative.
     """
     require_genes(counts.shape[1], "genes")
@@ -50,11 +61,20 @@ def estimate(counts: Counts, pseudotime: Floats, n_threads: int = 1) -> Floats:
     seen = np.flatnonzero(sums.any(axis=0))
     require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
     filled = np.flatnonzero(sums.any(axis=1))
-    weights, totals = np.zeros((2, counts.shape[1]))
-    sums = sums[np.ix_(filled, seen)]
+    totals, effective = np.zeros((2, counts.shape[1]))
+    sums, bins = sums[np.ix_(filled, seen)], pd.factorize(bin_of_pool[filled])[0]
     totals[seen] = sums.sum(axis=0)
-    n_cells = int(np.count_nonzero(pool_of_cell >= 0))
-    weights[seen] = _weigh_genes(sums, pd.factorize(bin_of_pool[filled])[0], n_cells)
+    n_cells = np.count_nonzero(pool_of_cell >= 0)
+    # A gene's total is as precise as a Poisson count of this size.
+    effective[seen] = totals[seen] / _variance_ratios(sums, bins, totals[seen] / n_cells)
+    if held_out is None:
+        binned = _sum_bins(sums, bins)
+    else:
+        depth = _cell_factors(counts, effective / np.where(totals, totals, 1), totals, n_threads)
+        bin_of_cell = np.where(pool_of_cell < 0, -1, bin_of_pool[pool_of_cell])
+        binned = _held_out_bins(counts, bin_of_cell, depth, held_out, n_threads)[:, seen]
+    weights = np.zeros_like(totals)
+    weights[seen] = _weigh_genes(binned, effective[seen], held_out is not None) / totals[seen]
     return _cell_factors(counts, weights, totals, n_threads)
 
 
@@ -163,21 +183,58 @@ def _cell_factors(counts: Counts, weights: Floats, totals: Floats, n_threads: in
     return factors / np.exp(np.log(factors[factors > 0]).mean())
 
 
-def _weigh_genes(sums: Floats, bin_of_pool: Ints, n_cells: int) -> Floats:
-    """Return the weight of one count of each gene: its chance of being stable over its noise."""
-    binned = _sum_bins(sums, bin_of_pool)
-    total = binned.sum(axis=0)
-    # A gene's total is as precise as a Poisson count of this size.
-    effective = total / _variance_ratios(sums, bin_of_pool, total / n_cells)
+def _held_out_bins(
+    counts: Counts, bin_of_cell: Ints, depth: Floats, held_out: HeldOut, n_threads: int
+) -> Floats:
+    """Sum the counts into bins x genes, with each gene's cells in the order of its own fold.
+
+    Along a pseudotime that they helped to make, flat genes seem to change. Those left as stable
+    would share a trend in their noise, which the offset would then pass to every other gene.
+    """
+    n_genes, n_bins, n_folds = counts.shape[1], bin_of_cell.max() + 1, held_out.times[0].shape[1]
+    bins = np.repeat(np.where(bin_of_cell < 0, n_bins, bin_of_cell)[:, None], n_folds + 1, axis=1)
+    for lineage, times in enumerate(held_out.times):
+        for fold, time in enumerate(times.T):
+            cells = np.flatnonzero((bin_of_cell // _BINS == lineage) & np.isfinite(time))
+            bins[cells[np.lexsort((bins[cells, fold], time[cells]))], fold] = np.sort(
+                bins[cells, fold]
+            )
+    column = np.where(held_out.numbers < 0, n_folds, held_out.numbers)
+
+    def locate(rows: slice, block: scipy.sparse.csr_array) -> tuple[Ints, Floats]:
+        cells = np.repeat(np.arange(rows.start, rows.stop), np.diff(block.indptr))
+        return bins[cells, column[block.indices]] * n_genes + block.indices, block.data
+
+    sums = np.zeros((n_bins + 1) * n_genes)
+    for places, values in _sweep(counts, locate, n_threads):
+        np.add.at(sums, places, values)
+    # Folds put other cells in a bin: bring each to the depth of the all-gene bin.
+    depths = np.column_stack([np.bincount(own, depth, n_bins + 1) for own in bins.T])
+    scale = depths[:, -1:] / np.where(depths > 0, depths, 1)
+    return (sums.reshape(-1, n_genes) * scale[:, column])[:-1]
+
+
+def _weigh_genes(binned: Floats, effective: Floats, inferred: bool) -> Floats:
+    """Return each gene's say in the size factors: its chance of being stable over its noise."""
     used = effective >= min(_MIN_EFFECTIVE_COUNT, np.sort(effective)[-MIN_GENES])
-    profiles = binned[:, used] / total[used]
+    profiles = binned[:, used] / binned[:, used].sum(axis=0)
     profiles = profiles[profiles.any(axis=1)]
-    say = effective[used]
+    say = np.where(used, effective, 0.0)
     if len(profiles) > 1:
-        say = _stable_precisions(profiles, say)
-    weights = np.zeros_like(total)
-    weights[used] = say / total[used]
-    return weights
+        trust = _evidence_of_change(profiles, say[used]) if inferred else 1.0
+        say[used] = trust * _stable_precisions(profiles, say[used]) + (1 - trust) * say[used]
+    return say
+
+
+def _evidence_of_change(profiles: Floats, effective: Floats) -> float:
+    """Return 0 if the genes' profiles differ by noise alone, rising to 1 if they clearly differ.
+
+    Where no gene changes, weights by precision alone are best. The error of that total is
+    uncorrelated with every contrast between genes, and so with a pseudotime made from them.
+    """
+    u = _deviations(profiles, _consensus(profiles, effective))
+    z = np.sum(effective * _excess(u, effective)) / np.sqrt(2 * (len(u) - 1) * len(effective))
+    return float(np.interp(z, _EVIDENCE, (0, 1)))
 
 
 def _sum_bins(sums: Floats, bin_of_pool: Ints) -> Floats:

@@ -25,10 +25,10 @@ class UserMethod:
         self.genes = np.arange(counts.shape[1])
         labelled = isinstance(data, pd.DataFrame) or counts.obs is not None
         self._cell_names = counts.cell_names if labelled else None
-        self._format = data.format if sparse.issparse(data) else None
+        self._format = getattr(data, "format", None) if sparse.issparse(data) else None
         if self._format is not None and self._format != "csc":
             data = data.tocsr()
-        self._data = np.asarray(data) if isinstance(data, list | tuple) else data
+        self._data: Any = np.asarray(data) if isinstance(data, list | tuple) else data
 
     def infer(self, cells: Positions, held_out: Positions, seed: int) -> Inferred:
         """Call the function on these cells, without the held-out genes."""

@@ -114,8 +114,8 @@ def _pool(shared: Any, count: int, releases_gil: bool, seconds: float) -> Execut
 def _new_interpreters(shared: Any, count: int) -> Executor | None:
     """Start joblib's processes, if it is installed and can send them `shared`."""
     try:
-        from joblib.externals import loky
-        from joblib.externals.loky.backend.reduction import dumps
+        from joblib.externals import loky  # type: ignore[import-untyped]
+        from joblib.externals.loky.backend.reduction import dumps  # type: ignore[import-untyped]
 
         sent = bytes(dumps(shared))
     except (ImportError, TypeError, pickle.PicklingError):

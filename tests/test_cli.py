@@ -6,7 +6,7 @@ from importlib.metadata import distributions, version
 import pytest
 
 import ptde
-from ptde.cli import main
+from ptde.cli import demo, main
 
 
 @pytest.mark.skipif(not list(distributions(name="ptde")), reason="ptde is not installed")
@@ -24,17 +24,20 @@ def test_no_command_shows_usage(capsys):
 
 
 def test_demo_reports_the_calls_of_the_function(capsys):
-    options = "--n-cells 300 --n-genes 80 --n-subsamples 100 --seed 3 --n-threads 1"
+    options = "--n-cells 400 --n-genes 200 --n-subsamples 40 --seed 3 --n-threads 1"
     assert main(["demo", *options.split()]) == 0
     out = capsys.readouterr().out
-    data = ptde.simulate(300, 80, depth_drift=2, rng=3)
-    table = ptde.pseudotime_de(data.counts, data.pseudotime, n_subsamples=100, rng=3).table
-    true = data.truth["changing"][table["qvalue"] <= 0.05]
-    assert f"found {true.sum()} of 16 changing" in out
-    assert f"called {(~true).sum()} of 64 flat" in out
-    assert true.sum() >= 8
+    data = ptde.simulate(400, 200, depth_drift=2, rng=3, **demo.FORK)
+    method = ptde.trajectory.Slingshot(clusters=demo.cell_types(data.pseudotime), start="early")
+    table = ptde.pseudotime_de(data.counts, method, n_subsamples=40, rng=3).table
+    true = data.truth["changing"][table["qvalue"].groupby("gene").min() <= 0.05]
+    assert "found 2 lineage(s)" in out
+    assert "Protection: gene folds" in out
+    assert f"found {true.sum()} of 80 changing" in out
+    assert f"called {(~true).sum()} of 120 flat" in out
+    assert true.sum() >= 40
     best = table["pvalue"].idxmin()
-    assert re.search(rf"^{best} .* {re.escape(format(table.pvalue[best], '.3g'))} ", out, re.M)
+    assert re.search(rf"^{best} .* {re.escape(format(table.pvalue.min(), '.3g'))} ", out, re.M)
     assert "Build: " in out
 
 
