@@ -73,7 +73,7 @@ class _PreparedDiffusion:
         scanpy = require("scanpy", "DiffusionPseudotime")
         adata = scanpy.AnnData(self.embedder.embed(cells, held_out))
         adata.uns["iroot"] = int(self.root.among(cells)[0])
-        # The Gaussian kernel and an exact search compile nothing and start no threads.
+        # The default kernel would load umap-learn, which compiles for seconds in each process.
         scanpy.pp.neighbors(adata, self.n_neighbors, use_rep="X", method="gauss")
         scanpy.tl.diffmap(adata, _DIFFUSION_COMPONENTS, random_state=seed % 2**32)
         scanpy.tl.dpt(adata, _DIFFUSION_COMPONENTS)

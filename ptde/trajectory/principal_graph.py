@@ -30,8 +30,8 @@ class PrincipalGraph(Method):
     Parameters
     ----------
     root
-        Where pseudotime starts: cells by name or position, or a mask. By default, the leaf of
-        the shortest arm, which is a guess.
+        Where pseudotime starts: cells by name or position, or a mask. By default, the leaf
+        least like the others, which is a guess.
     embedding
         Fixed coordinates (an array, a DataFrame or an ``obsm`` key), in place of PCA.
     umap
@@ -96,13 +96,13 @@ class _PreparedGraph:
             raise InferenceError("All cells have the same coordinates.")
         if self.umap:
             points = _umap(points, seed)
-        points = points - points.mean(axis=0)
+        points = np.ascontiguousarray(points - points.mean(axis=0))
         spread = np.sqrt(points.var(axis=0).sum())
         points /= spread
         tree = principal_tree(points, self.n_nodes, self.min_branch, seed)
         distances = tree.distances()
         if self.root is None:
-            start = tree.shortest_arm()[0]
+            start = tree.likely_root()
         else:
             centre = points[self.root.among(cells)].mean(axis=0)
             start = _root_node(tree, distances, centre, self.near_leaf)
@@ -123,7 +123,10 @@ def _umap_module() -> Any:
 
 def _umap(points: Floats, seed: int) -> Floats:
     model = _umap_module().UMAP(
-        n_neighbors=min(_UMAP_NEIGHBORS, len(points) - 1), random_state=seed % 2**32, n_jobs=1
+        n_neighbors=min(_UMAP_NEIGHBORS, len(points) - 1),
+        random_state=seed % 2**32,
+        n_jobs=1,
+        compatibility_layout=True,
     )
     return np.asarray(model.fit_transform(points), dtype=np.float64)
 

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ptde._core import principal
 from ptde.counts import Positions
 from ptde.knots import Floats
-from ptde.trajectory.base import InferenceError
+from ptde.trajectory.slingshot_tree import _spanning_tree
 
+_K_MEANS_STEPS = 10
 _SEARCH_STEPS = 12
 _POLISH_STEPS = 4
 # The pull of an edge on its two nodes, where all cells together pull with 1.
-_TENSION = 0.025
+_TENSION = 0.018
 # Noise alone grows branches of up to about this many of its standard deviations.
-_NOISE_BRANCH = 2.0
+_NOISE_BRANCH = 1.9
 # A floor for the noise variance, as a share of the points' own: some lie exactly on the nodes.
 _LEAST_VARIANCE = 1e-6
 
@@ -46,9 +48,13 @@ class Tree:
         """Measure a path through the nodes."""
         return float(np.linalg.norm(np.diff(self.nodes[path], axis=0), axis=1).sum())
 
-    def shortest_arm(self) -> list[int]:
-        """Return the shortest of the leaves' arms."""
-        return min(map(self.arm, self.leaves.tolist()), key=self.length)
+    def likely_root(self) -> int:
+        """Return the leaf least like the others: sister fates resemble each other."""
+        leaves = self.leaves
+        tips = self.nodes[leaves]
+        if len(leaves) == 2:
+            return int(leaves[tips[:, 0].argmin()])
+        return int(leaves[np.sqrt(_squares(tips, tips)).sum(axis=1).argmax()])
 
     def distances(self) -> Floats:
         """Measure the way along the tree between every two nodes."""
@@ -86,21 +92,17 @@ def principal_tree(points: Floats, n_nodes: int, min_branch: float, seed: int) -
 
 
 def _first_nodes(points: Floats, n_nodes: int, seed: int) -> Floats:
-    from scipy.cluster.vq import kmeans
-
-    drawn = np.random.default_rng(seed).permutation(len(points))[:n_nodes]
-    nodes = kmeans(points, points[drawn], thresh=3e-3)[0]
-    if len(nodes) < 2:
-        raise InferenceError("Too few cells differ from one another to fit a tree.")
-    return nodes
+    nodes = np.empty((min(n_nodes, len(points)), points.shape[1]))
+    principal.spread_centres(points, np.random.default_rng(seed).random(len(nodes)), nodes)
+    principal.k_means(points, nodes, _K_MEANS_STEPS)
+    return np.unique(nodes, axis=0)
 
 
 def _spanning(nodes: Floats) -> Tree:
-    from scipy.sparse.csgraph import minimum_spanning_tree
-
-    # A zero would mean no edge, and adding one to every edge leaves the tree the same.
-    joined = minimum_spanning_tree(1 + _squares(nodes, nodes)).toarray() > 0
-    return Tree(nodes, joined | joined.T)
+    joined = np.zeros((len(nodes), len(nodes)), dtype=bool)
+    for node, neighbours in enumerate(_spanning_tree(_squares(nodes, nodes), ())):
+        joined[node, neighbours] = True
+    return Tree(nodes, joined)
 
 
 def _variance(points: Floats, squares: float) -> float:
@@ -121,7 +123,7 @@ def _step(points: Floats, tree: Tree, variance: float) -> tuple[Floats, float]:
 
 def _pruned(tree: Tree, shortest: float) -> Tree:
     while len(tree.leaves) > 2:
-        arm = tree.shortest_arm()
+        arm = min(map(tree.arm, tree.leaves.tolist()), key=tree.length)
         if tree.length(arm) >= shortest:
             break
         tree = tree.without(arm[:-1])
