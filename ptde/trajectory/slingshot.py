@@ -16,9 +16,9 @@ from ptde.labels import align, near_matches, no_labels, obs_columns
 from ptde.trajectory.base import InferenceError, Inferred, Method
 from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder
 from ptde.trajectory.slingshot_clusters import (
-    BRANCH_LENGTH,
-    choose_n_clusters,
-    pruned_tree,
+    CLEAR_REACH,
+    choose_shape,
+    make_tree,
     scatter,
     signal_components,
 )
@@ -68,12 +68,11 @@ class Slingshot(Method):
         ends = [_find(end, names, counts, "ends") for end in ends if end is not None]
         start = None if self.start is None else _find(self.start, names, counts, "start")
         embedder, points, structured = self._embed(counts, data)
-        if labels is not None:
-            n_clusters = len(names)
-        elif self.clusters is not None:
+        n_clusters, n_leaves = max(len(names), 1), 2
+        if labels is None and (structured or ends):
+            n_clusters, n_leaves = choose_shape(points)
+        if isinstance(self.clusters, Integral):
             n_clusters = int(self.clusters)
-        else:
-            n_clusters = choose_n_clusters(points) if structured or ends else 1
 
         def cells_at(place: _Place) -> Positions:
             if place.cell is None:
@@ -82,7 +81,8 @@ class Slingshot(Method):
                 return np.flatnonzero(labels == labels[place.cell])
             return np.argsort(((points - points[place.cell]) ** 2).sum(axis=1))[:_NEIGHBOURS]
 
-        clustering = _Clustering(labels, n_clusters, [cells_at(end) for end in ends])
+        n_leaves = max(n_leaves, len(ends) + 1)
+        clustering = _Clustering(labels, n_clusters, n_leaves, [cells_at(end) for end in ends])
         tree, end_nodes = clustering.tree(points, np.arange(len(points)), 0)
         if start is None:
             root = tree.likely_root(end_nodes)
@@ -112,7 +112,9 @@ class Slingshot(Method):
         if embedder.fixed:
             return embedder, points, True
         signal = signal_components(points)
-        return *embedded(min(max(signal, 2), _MAX_COMPONENTS, points.shape[1])), signal > 1
+        # With a third dimension, k-means seldom sets clusters side by side along one lineage.
+        wanted = max(signal, 3) if signal > 1 else 2
+        return *embedded(min(wanted, _MAX_COMPONENTS, points.shape[1])), signal > 1
 
 
 @dataclass(frozen=True)
@@ -129,12 +131,13 @@ class _Clustering:
 
     labels: Positions | None
     n_clusters: int
+    n_leaves: int
     ends: list[Positions]
 
     def tree(self, points: Floats, cells: Positions, seed: int) -> tuple[Tree, set[int]]:
         """Return the tree on these cells, and its clusters that must be leaves."""
         if self.labels is None:
-            tree = pruned_tree(points, self.n_clusters, np.random.default_rng(seed))
+            tree = make_tree(points, self.n_clusters, self.n_leaves, np.random.default_rng(seed))
         else:
             tree = cluster_tree(points, renumber(self.labels[cells]))
         nodes = list(range(len(tree.centres)))
@@ -207,7 +210,7 @@ def _holder(tree: Tree, rows: Positions, nodes: list[int]) -> int:
 def _leaf_close_by(tree: Tree, node: int, position: Floats) -> int:
     """Move a root to a leaf that is too close to end a lineage of its own."""
     gaps = np.linalg.norm(tree.centres[tree.leaves] - position, axis=1)
-    return tree.leaves[gaps.argmin()] if gaps.min() < BRANCH_LENGTH * scatter(tree) else node
+    return tree.leaves[gaps.argmin()] if gaps.min() < CLEAR_REACH * scatter(tree) else node
 
 
 def _given_clusters(clusters: Any, counts: Counts) -> tuple[Positions | None, pd.Index[Any]]:

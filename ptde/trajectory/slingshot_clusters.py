@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from ptde._core import principal
@@ -12,16 +10,21 @@ from ptde.knots import Floats
 from ptde.strata import SUBSAMPLE_FRACTION
 from ptde.trajectory.slingshot_tree import Path, Tree, cluster_tree, renumber
 
-# A branch must end this many standard deviations of the cells' scatter from the rest of the tree.
-BRANCH_LENGTH = 4.0
-MAX_CLUSTERS = 12
+# A branch's reach is its tip's distance from the rest of the tree, in standard deviations of the
+# cells' scatter. Clusters side by side in one cloud reach about 2.4, or 2.8 in a plane.
+CLEAR_REACH = 4.5
+_FAINT_REACH = 2.5
+_FAINT_REACH_IN_PLANE = 3.0
+MAX_CLUSTERS = 15
 MIN_CLUSTER_CELLS = 15
 _K_MEANS_CELLS = 1500
 _K_MEANS_STEPS = 20
 _RESTARTS = 3
-_TRIALS = 12
+_TRIALS = 10
+# Times that a fit tries one more cluster, where it finds too few branches.
+_RETRIES = 3
 # A component is signal where its variance is this far above the edge of the noise.
-_ABOVE_NOISE = 1.2
+_ABOVE_NOISE = 1.12
 
 
 def signal_components(points: Floats) -> int:
@@ -36,30 +39,51 @@ def signal_components(points: Floats) -> int:
     return int((variances > _ABOVE_NOISE * edge).sum())
 
 
-def choose_n_clusters(points: Floats) -> int:
-    """Return the number of clusters that most often gives the commonest number of leaves."""
+def choose_shape(points: Floats) -> tuple[int, int]:
+    """Return the numbers of clusters and of leaves that subsamples of these cells agree on.
+
+    A tree has L leaves if it shows them faintly with just enough clusters, 2L − 1 to 2L + 1,
+    or clearly with any number.
+    """
     rng = np.random.default_rng(0)
     size = min(int(SUBSAMPLE_FRACTION * len(points)), _K_MEANS_CELLS)
     most = min(MAX_CLUSTERS, size // MIN_CLUSTER_CELLS)
-    if most < 4:
-        return max(most, 1)
+    if most < 5:
+        return max(most, 1), 2
     samples = [points[rng.choice(len(points), size, replace=False)] for _ in range(_TRIALS)]
-    leaves = {
-        k: [len(pruned_tree(sample, k, rng).leaves) for sample in samples]
-        for k in range(4, most + 1)
-    }
-    usual = Counter(n for found in leaves.values() for n in found).most_common(1)[0][0]
+    faint_reach = _FAINT_REACH if points.shape[1] > 2 else _FAINT_REACH_IN_PLANE
+    faint, clear = {}, {}
+    for k in range(5, most + 1):
+        trees = [cluster_tree(sample, _k_means(sample, k, rng)) for sample in samples]
+        for found, reach in (faint, faint_reach), (clear, CLEAR_REACH):
+            trees = [_pruned(*pair, reach, 2) for pair in zip(samples, trees, strict=True)]
+            found[k] = np.array([len(tree.leaves) for tree in trees])
+    n_leaves = max(int(np.quantile(found, 0.3)) for found in clear.values())
+    while just_enough := [faint[k] for k in faint if abs(k - 2 * (n_leaves + 1)) <= 1]:
+        if (np.array(just_enough) > n_leaves).mean() < 0.5:
+            break
+        n_leaves += 1
     # Among equals, prefer enough clusters to follow each arm's bends.
-    return max(leaves, key=lambda k: (leaves[k].count(usual), -abs(k - 3 * usual)))
+    steadiness = {k: ((faint[k] >= n_leaves) & (clear[k] <= n_leaves)).sum() for k in faint}
+    return max(faint, key=lambda k: steadiness[k] - abs(k - 2 * n_leaves - 1) / 2), n_leaves
 
 
-def pruned_tree(points: Floats, n_clusters: int, rng: np.random.Generator) -> Tree:
-    """Cluster the cells, and give those of each short side branch to the nearest other cluster."""
-    tree = cluster_tree(points, _k_means(points, n_clusters, rng))
-    while len(tree.leaves) > 2:
+def make_tree(points: Floats, n_clusters: int, n_leaves: int, rng: np.random.Generator) -> Tree:
+    """Cluster the cells for a tree with `n_leaves`; it has more only where they are clear."""
+    for k in range(n_clusters, n_clusters + _RETRIES + 1):
+        tree = cluster_tree(points, _k_means(points, k, rng))
+        tree = _pruned(points, tree, CLEAR_REACH, n_leaves)
+        if len(tree.leaves) >= min(n_leaves, max(n_clusters - 1, 1)):
+            break
+    return tree
+
+
+def _pruned(points: Floats, tree: Tree, least_reach: float, least_leaves: int) -> Tree:
+    """Give the cells of short side branches, shortest first, to the nearest other clusters."""
+    while len(tree.leaves) > least_leaves:
         branches = [_side_branch(tree, leaf) for leaf in tree.leaves]
         length, branch = min((_reach(tree, branch), branch) for branch in branches)
-        if length > BRANCH_LENGTH * scatter(tree):
+        if length > least_reach * scatter(tree):
             break
         labels = principal.assign(points, np.delete(tree.centres, branch, axis=0))
         tree = cluster_tree(points, renumber(labels))

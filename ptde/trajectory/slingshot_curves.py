@@ -15,7 +15,7 @@ from ptde.trajectory.slingshot_tree import Path, Tree
 # One more than a multiple of the stride with which projection scans a curve.
 CURVE_POINTS = 97
 DEGREES_OF_FREEDOM = 5.0
-MAX_STEPS = 15
+MAX_STEPS = 10
 TOLERANCE = 1e-3
 # Curves are shaped by about this many cells, weighted to stand for all; every cell is projected.
 SHAPING_CELLS = 2000

@@ -40,18 +40,13 @@ class Tree:
         return sorted(paths, key=lambda path: (-len(path), path))
 
     def likely_root(self, ends: Collection[int] = ()) -> int:
-        """Return the leaf from which the lineages run straightest, and never one of `ends`."""
+        """Return the leaf farthest from the other leaves, and never one of `ends`."""
         free = [node for node in range(len(self.centres)) if node not in ends]
         leaves = [node for node in self.leaves if node in free] or free
         if len(self.leaves) < 3:
             return min(leaves, key=lambda node: self.centres[node, 0])
-        return max(leaves, key=self._straightness)
-
-    def _straightness(self, root: int) -> float:
-        lines = [self.centres[path] for path in self.lineages(root)]
-        chords = [np.linalg.norm(line[-1] - line[0]) for line in lines]
-        lengths = [np.linalg.norm(np.diff(line, axis=0), axis=1).sum() for line in lines]
-        return float(sum(chords) / (sum(lengths) or 1))
+        tips = self.centres[self.leaves]
+        return max(leaves, key=lambda node: np.linalg.norm(tips - self.centres[node], axis=1).sum())
 
 
 def renumber(labels: Positions) -> Positions:
