@@ -37,13 +37,13 @@ class Rows:
         """Copy the counts into whichever form is the faster to read."""
         n, width = counts.shape
         stored = sum(
-            block.nnz if sparse.issparse(block) else np.count_nonzero(block)
+            int(np.count_nonzero(block) if isinstance(block, np.ndarray) else block.nnz)
             for _, block in counts.row_blocks()
         )
         if stored >= _DENSE_SHARE * n * width:
             whole = np.empty((n, width), np.float32)
             for cells, block in counts.row_blocks():
-                whole[cells] = block.toarray() if sparse.issparse(block) else block
+                whole[cells] = block if isinstance(block, np.ndarray) else block.toarray()
             return cls.dense(whole)
         values, columns = np.empty(stored, np.float32), np.empty(stored, np.int32)
         starts = np.zeros(n + 1, np.int64)
