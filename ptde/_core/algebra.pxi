@@ -15,6 +15,12 @@ cdef inline void zero(vec* x, int n) noexcept nogil:
         x[i] = splat(0)
 
 
+cdef inline void copy_where(mask lanes, const vec* source, vec* target, int n) noexcept nogil:
+    cdef int i
+    for i in range(n):
+        target[i] = where(lanes, source[i], target[i])
+
+
 cdef inline vec dot(const vec* a, const vec* b, int n) noexcept nogil:
     cdef vec total = splat(0)
     cdef int i

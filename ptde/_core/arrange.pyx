@@ -27,18 +27,18 @@ def sort_cells(
     """Sort cells into runs by knot interval, then level.
 
     Returns the runs' starts, the sorted rows followed by those left out, each cell's position
-    u in [−1, 1] within its interval, and each interval's moments Σ uᵏ for k ≤ 6.
+    u in [−1, 1] within its interval, and each run's moments Σ uᵏ for k ≤ 6.
     """
     cdef Py_ssize_t i, n = rows.shape[0], n_intervals = knots.shape[0] - 1
     result = (
         np.zeros(n_intervals * n_levels + 1, np.int32),
         np.empty(levels.shape[0], np.int32),
         np.empty(n, np.float32),
-        np.zeros((n_intervals, 7)),
+        np.zeros((n_intervals, n_levels, 7)),
     )
     cdef int32_t[::1] starts = result[0], sorted_rows = result[1]
     cdef float[::1] position = result[2]
-    cdef double[:, ::1] moments = result[3]
+    cdef double[:, :, ::1] moments = result[3]
     cdef uint8_t[::1] interval = np.empty(n, np.uint8)
     cdef uint8_t[::1] used = np.zeros(levels.shape[0], np.uint8)
     cdef Py_ssize_t end = n
@@ -67,7 +67,7 @@ def sort_cells(
             sorted_rows[starts[run]], position[starts[run]] = rows[i], u
             term = 1
             for k in range(7):
-                moments[j, k] += term
+                moments[j, levels[rows[i]], k] += term
                 term *= u
     return result
 

@@ -37,6 +37,7 @@ cdef class DesignTable:
         self.count = len(layouts)
         self.designs = <Design*>address(storage)
         self.cells.family = <Family>family
+        self.cells.has_offset = model.offset.any()
         self.cells.n_levels = model.n_levels
         self.cells.n_covariates, self.cells.n_cells = model.columns.shape
         self.cells.offset[0] = address(model.offset)
@@ -59,6 +60,8 @@ cdef void describe(Design* design, layout, basis):
     cdef const float[::1] position = layout.position
     cdef const double[:, :, ::1] polynomial = basis.polynomial
     cdef const double[::1] norm = basis.norm, first_axis = basis.first_axis
+    cdef const double[:, :, ::1] moments = layout.moments
+    design.moments = &moments[0, 0, 0]
     design.n_intervals = polynomial.shape[0]
     design.n_smooth = polynomial.shape[2]
     design.n_penalised = basis.n_penalised

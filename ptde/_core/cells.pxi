@@ -107,7 +107,9 @@ cdef void add_tile(State* s, Purpose purpose, int interval, const vec* sextic) n
         gaussian_terms(s)
     else:
         nb_terms(s)
-        if purpose == REPORT:
+        if s.inflated:
+            add_dropout(s, purpose == REPORT)
+        elif purpose == REPORT:
             add_nb_likelihood(s)
         if purpose >= INFORMATION:
             apply_prior(s, tile.expected)
@@ -123,16 +125,27 @@ cdef void add_tile(State* s, Purpose purpose, int interval, const vec* sextic) n
 cdef void add_interval(State* s, Purpose purpose, int interval) noexcept nogil:
     cdef const int32_t* starts = s.starts + interval * s.cells.n_levels
     cdef vec curve[4]
+    cdef vec earlier[4]
     cdef vec sextic[7]
+    cdef bint plain = s.cells.family == GAUSSIAN and not (
+        s.weighted or s.cells.n_covariates or s.cells.has_offset
+    )
     cdef int level, first
     as_cubic(s, interval, s.beta + s.cells.n_covariates, curve)
+    if s.inflated:
+        as_cubic(s, interval, s.dropout.beta + s.cells.n_covariates, earlier)
     if purpose == STEP:
         interval_leverage(s, interval, sextic)
     for level in range(s.cells.n_levels):
+        if plain:
+            add_plain_run(s, interval, level)
+            continue
         first = starts[level]
         while first < starts[level + 1]:
             load_tile(s, first, min(<int>TILE, starts[level + 1] - first), level)
-            predict(s, curve)
+            predict(s, s.intercept, s.beta, curve, s.tile.term)
+            if s.inflated:
+                predict(s, s.dropout.intercept, s.dropout.beta, earlier, s.tile.product)
             add_tile(s, purpose, interval, sextic)
             first += TILE
     close_matrix(s, &s.information, interval)
@@ -150,6 +163,7 @@ cdef void visit_cells(State* s, Purpose purpose) noexcept nogil:
     clear_vector(s, &s.tilt)
     clear_vector(s, &s.coupling)
     zero(<vec*>&s.dispersion, sizeof(DispersionSum) // sizeof(vec))
+    zero(<vec*>&s.dropout.total, sizeof(DropoutSum) // sizeof(vec))
     s.sum_of_squares = s.log_likelihood = splat(0)
     s.excess = excess(s.phi, &s.excess_slope)
     if purpose == STEP:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptde._core import arrange, batch, task
 from ptde._core.spline import MAX_KNOTS, MIN_KNOTS, Array, Basis, smooth_bases
 
-_FAMILIES = {"nb": task.Family.NB, "gaussian": task.Family.GAUSSIAN}
+_FAMILIES = {"nb": task.Family.NB, "zinb": task.Family.ZINB, "gaussian": task.Family.GAUSSIAN}
 _NO_SPLINE = Basis(np.empty((1, 4, 0)), np.empty((2, 0)), np.empty(0), np.empty(0), 0, False)
 _CELLS_WORTH_A_THREAD = 5000
 
@@ -104,7 +104,7 @@ class Designs:
         for size in np.unique(sizes[sizes >= MIN_KNOTS]):
             group = np.flatnonzero(sizes == size)
             knots = np.stack([self.layouts[b].knots for b in group])
-            moments = np.stack([self.layouts[b].moments for b in group])
+            moments = np.stack([self.layouts[b].moments for b in group]).sum(axis=2)
             for b, basis in zip(group, smooth_bases(knots, moments, model.cyclic), strict=True):
                 self.bases[b] = basis
 

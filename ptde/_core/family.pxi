@@ -4,8 +4,10 @@ cdef inline vec value(const State* s, int i) noexcept nogil:
     return s.y[s.tile.rows[i]]
 
 
-cdef void predict(State* s, const vec* curve) noexcept nogil:
-    """Put η in tile.term, given the spline's cubic on this interval."""
+cdef void predict(
+    State* s, const vec* intercept, const vec* beta, const vec* curve, vec* eta
+) noexcept nogil:
+    """η for the tile's cells, given the spline's cubic on this interval."""
     cdef Tile* tile = &s.tile
     cdef const real* offset = s.offset
     cdef const int32_t* rows = tile.rows
@@ -13,12 +15,12 @@ cdef void predict(State* s, const vec* curve) noexcept nogil:
     cdef int i, k, size = tile.size
     for k in range(4):
         cubic[k] = curve[k]
-    cubic[0] += s.intercept[tile.level]
+    cubic[0] += intercept[tile.level]
     for i in range(size):
-        tile.term[i] = evaluate(tile, cubic, 4, i) + splat(offset[rows[i]])
+        eta[i] = evaluate(tile, cubic, 4, i) + splat(offset[rows[i]])
     for k in range(s.cells.n_covariates):
         for i in range(size):
-            tile.term[i] += s.beta[k] * covariate(s, k, i)
+            eta[i] += beta[k] * covariate(s, k, i)
 
 
 cdef void nb_terms(State* s) noexcept nogil:
@@ -61,7 +63,7 @@ cdef void load_prior(State* s) noexcept nogil:
         if s.summarised:
             s.tile.prior[i] = s.summary.prior[s.tile.rows[i]]
         else:
-            s.tile.prior[i] = splat(s.cells.weight[s.tile.rows[i]])
+            s.tile.prior[i] = splat(s.cells.weight[s.tile.rows[i]] if s.cells.weight else 1)
 
 
 cdef inline void apply_prior(State* s, vec* terms) noexcept nogil:

@@ -26,6 +26,7 @@ class Fit:
     edf: Array
     theta: Array
     aic: Array
+    dropout: Array  # the intercept and slope of logit π on log μ; NaN but for ZINB
     criterion: Array  # the REML criterion, up to a constant
     smoothing: Array  # 1/λ
     fixed_statistics: Array  # the statistic of p_fixed, with each sign of its last term
@@ -51,7 +52,7 @@ def _lowest_minimum(genes: Genes, designs: Designs) -> Array:
     quick = Packed(genes, "single", genes.all)
     start = _flat_fit(genes, quick)
     best = Packed(genes, "double", genes.all).run(designs, _CAREFUL, start)[:, 0]
-    if genes.model.family == "gaussian":
+    if genes.model.family != "nb":
         return best
     for search in (Search.FROM_LINE, Search.FROM_ROUGH):
         rough = quick.run(designs, replace(_ROUGH, search=search), start)[:, 0]
@@ -92,6 +93,7 @@ def fit(
     genes = Genes(values, designs.model, n_threads, build)
     records = _lowest_minimum(genes, designs)
     coefficients, covariance = _curves(records, designs)
+    n_other = 3 if designs.model.family == "zinb" else 1
     with np.errstate(divide="ignore"):
         theta = 1 / records[:, Field.DISPERSION]
     return Fit(
@@ -99,7 +101,8 @@ def fit(
         rank=records[:, Field.RANK],
         edf=records[:, Field.EDF],
         theta=np.full_like(theta, np.nan) if designs.model.family == "gaussian" else theta,
-        aic=2 * (records[:, Field.EDF] + 1 - records[:, Field.LOG_LIKELIHOOD]),
+        aic=2 * (records[:, Field.EDF] + n_other - records[:, Field.LOG_LIKELIHOOD]),
+        dropout=records[:, [Field.DROPOUT_INTERCEPT, Field.DROPOUT_SLOPE]],
         criterion=records[:, Field.CRITERION],
         smoothing=records[:, Field.SMOOTHING],
         fixed_statistics=records[:, [Field.FIXED_PLUS, Field.FIXED_MINUS]],

@@ -7,9 +7,9 @@ from libc.string cimport memcpy
 
 from ptde._core.elementary cimport clip, log1pmx, log_less, reciprocal, vexp, vlog, vlog1p
 from ptde._core.task cimport (
-    BRIEF, COEFFICIENTS, CRITERION, DISPERSION, EDF, FIXED_MINUS, FIXED_PLUS, FROM_ROUGH, FROM_SCAN,
-    FULL, GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, NODES, PASSES, RANK, SMOOTHING, STATISTIC,
-    TABLE, Block, Cells, Control, Design, Kernel, Search,
+    BRIEF, COEFFICIENTS, CRITERION, DISPERSION, DROPOUT_INTERCEPT, DROPOUT_SLOPE, EDF, FIXED_MINUS,
+    FIXED_PLUS, FROM_ROUGH, FROM_SCAN, FULL, GAUSSIAN, LOG_LIKELIHOOD, MAX_SMOOTH, MEAN, NODES,
+    PASSES, RANK, SMOOTHING, STATISTIC, TABLE, ZINB, Block, Cells, Control, Design, Kernel, Search,
 )
 from ptde._core.vector cimport (
     LANES, SINGLE, any_lane, less, mask, prefetch, real, splat, vabs, vec, vmax, vmin, vsqrt, where,
@@ -24,6 +24,8 @@ include "algebra.pxi"
 include "moments.pxi"
 include "family.pxi"
 include "dispersion.pxi"
+include "dropout.pxi"
+include "gaussian.pxi"
 include "summary.pxi"
 include "cells.pxi"
 include "smoothing.pxi"
@@ -51,7 +53,7 @@ cdef int write(const State* s, int field, vec x) noexcept nogil:
 cdef void use_cells(State* s) noexcept nogil:
     s.starts, s.rows, s.position = s.design.starts, s.design.rows, s.design.position
     s.y, s.offset = <const vec*>s.block.values, <const real*>s.cells.offset[<int>SINGLE]
-    s.summarised, s.weighted = False, s.cells.weight != NULL
+    s.summarised, s.inflated, s.weighted = False, False, s.cells.weight != NULL
 
 
 cdef void begin(State* s) noexcept nogil:
@@ -96,6 +98,9 @@ cdef void report(State* s, vec rank, vec noise) noexcept nogil:
     write(s, CRITERION, 0.5 * (penalty + s.log_determinant) - s.log_likelihood)
     write(s, FIXED_PLUS, vmax(splat(0), fixed + cross) / noise)
     write(s, FIXED_MINUS, vmax(splat(0), fixed - cross) / noise)
+    if s.inflated:
+        write(s, DROPOUT_INTERCEPT, s.dropout.level - s.dropout.slope * s.dropout.centre)
+        write(s, DROPOUT_SLOPE, s.dropout.slope)
     write(s, MEAN, s.mean_value)
     write(s, PASSES, s.passes)
     for j in range(s.cells.n_levels):
@@ -147,6 +152,9 @@ cdef void fit_block(
         tabulate(s)
     elif cells.family == GAUSSIAN:
         fit_gaussian(s)
+        conclude(s)
+    elif cells.family == ZINB:
+        fit_inflated(s, read(block, DROPOUT_INTERCEPT), read(block, DROPOUT_SLOPE))
         conclude(s)
     elif stand_ins_pay(s):
         fit_stand_ins(s)

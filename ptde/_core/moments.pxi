@@ -91,13 +91,18 @@ cdef void clear_vector(const State* s, VectorSum* total) noexcept nogil:
     zero(total.moment, 4)
 
 
+cdef inline void add_vector_moments(VectorSum* total, int level, const vec* moment) noexcept nogil:
+    cdef int k
+    total.level[level] += moment[0]
+    for k in range(4):
+        total.moment[k] += moment[k]
+
+
 cdef void add_to_vector(const State* s, VectorSum* total, const vec* v) noexcept nogil:
     cdef vec moment[4]
     cdef int k
     sum_moments(&s.tile, v, 4, moment)
-    total.level[s.tile.level] += moment[0]
-    for k in range(4):
-        total.moment[k] += moment[k]
+    add_vector_moments(total, s.tile.level, moment)
     for k in range(s.cells.n_covariates):
         total.column[k] += sum_with_covariate(s, v, k)
 
@@ -115,15 +120,22 @@ cdef void clear_matrix(const State* s, MatrixSum* total) noexcept nogil:
     zero(total.covariate_moment, 4 * s.cells.n_covariates)
 
 
+cdef inline void add_matrix_moments(
+    const State* s, MatrixSum* total, int interval, int level, const vec* moment
+) noexcept nogil:
+    cdef int k
+    total.level[level] += moment[0]
+    add_columns(s, interval, moment, total.cross + level * s.p + s.cells.n_covariates)
+    for k in range(7):
+        total.moment[k] += moment[k]
+
+
 cdef void add_to_matrix(State* s, MatrixSum* total, const vec* w, int interval) noexcept nogil:
     cdef vec* cross = total.cross + s.tile.level * s.p
     cdef vec moment[7]
     cdef int i, j, k
     sum_moments(&s.tile, w, 7, moment)
-    total.level[s.tile.level] += moment[0]
-    add_columns(s, interval, moment, cross + s.cells.n_covariates)
-    for k in range(7):
-        total.moment[k] += moment[k]
+    add_matrix_moments(s, total, interval, s.tile.level, moment)
     for j in range(s.cells.n_covariates):
         for i in range(s.tile.size):
             s.tile.product[i] = w[i] * covariate(s, j, i)

@@ -4,6 +4,7 @@
 
 cdef enum:
     EXPLORING_PASSES = 3  # later passes keep to the minimum in τ that these found
+    EXPLORING_EM_STEPS = 20
     STAND_IN_PASSES = 25
 
 
@@ -124,7 +125,8 @@ cdef bint improve(State* s, int done) noexcept nogil:
     """One pass and one update; lanes that hardly moved become inactive. True if more would help."""
     cdef const Control* control = s.control
     cdef Spectrum spectrum
-    cdef bint adapt = done >= EXPLORING_PASSES
+    cdef bint explore = done < (EXPLORING_EM_STEPS if s.inflated else EXPLORING_PASSES)
+    cdef bint adapt = not explore
     cdef vec weight = splat(0), tau, size, phi_change, tau_change, change
     cdef int j
     visit_cells(s, STEP if done else FIRST_STEP)
@@ -133,28 +135,48 @@ cdef bint improve(State* s, int done) noexcept nogil:
         s.active &= ~s.empty
     for j in range(s.cells.n_levels):
         weight += s.information.level[j]
+    if s.inflated:
+        update_dropout(s)
     phi_change = update_dispersion(s, weight, adapt)
     find_spectrum(s, &spectrum)
-    tau = choose_smoothing(s, &spectrum, control.search, done < EXPLORING_PASSES)
+    tau = choose_smoothing(s, &spectrum, control.search, explore)
     tau = relaxed_smoothing(s, &spectrum, tau, adapt)
     tau_change = (tau - s.tau) / (vmin(tau, s.tau) + spectrum.origin)
     size = newton_step(s, tau)
     take_step(s, safe_length(s), tau)
     s.passes += where(s.active, splat(1), splat(0))
     change = size / weight + tau_change * tau_change + phi_change * phi_change
+    if s.inflated:
+        change = splat(0.3) * weight * change  # EM's steps are much smaller than its errors
     if done >= (1 if control.search == FROM_SCAN else EXPLORING_PASSES):
         s.active &= ~less(change, splat(control.tolerance * control.tolerance))
     return any_lane(s.active & less(change, splat(INFINITY)))
 
 
-cdef void fit_counts(State* s, int first_pass, int max_passes) noexcept nogil:
+cdef void iterate(State* s, int first_pass, int max_passes) noexcept nogil:
     cdef int done
     s.phi_relaxation = s.tau_relaxation = Relaxation(splat(0), factor=splat(1), radius=splat(3))
     for done in range(first_pass, max_passes):
         if not improve(s, done):
             break
+
+
+cdef void fit_counts(State* s, int first_pass, int max_passes) noexcept nogil:
+    iterate(s, first_pass, max_passes)
     visit_cells(s, REPORT if s.control.output == FULL else INFORMATION)
     set_covariance(s, s.tau)
+
+
+cdef void fit_inflated(State* s, vec dropout_intercept, vec dropout_slope) noexcept nogil:
+    """A null fit goes on from the flat fit's dropout; any other starts from the NB fit."""
+    if s.control.output != BRIEF:
+        iterate(s, 0, s.control.max_passes)
+        s.active = s.wanted
+        dropout_intercept, dropout_slope = first_dropout_logit(s), splat(0)
+    begin_dropout(s, dropout_intercept, dropout_slope)
+    fit_counts(s, 0, s.control.max_passes)
+    # Where the zeros say little about π, EM creeps for ever. Its last step is the result.
+    s.active = less(splat(0), splat(0))
 
 
 cdef void fit_gaussian(State* s) noexcept nogil:

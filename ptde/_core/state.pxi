@@ -16,7 +16,8 @@ cdef struct Tile:
     vec expected[TILE]      # its expectation
     vec ratio[TILE]         # (θ + y) / (θ + μ)
     vec term[TILE]          # whatever is being summed
-    vec product[TILE]       # a term times a covariate
+    vec product[TILE]       # a second such term
+    vec lost[TILE]          # the chance that a zero is a dropout
 
 
 cdef struct VectorSum:
@@ -43,6 +44,27 @@ cdef struct DispersionSum:
     vec baseline_slope
     vec sensitivity
     vec trace
+
+
+cdef struct DropoutSum:
+    # Sums for the logistic regression, with v = π (1 − π) and x = η − centre.
+    vec v
+    vec vx
+    vec vxx
+    vec logit
+    vec logit_x
+    vec residual
+    vec residual_x
+
+
+cdef struct Dropout:
+    # logit π = level + slope (η − centre), for the η of these coefficients.
+    vec level
+    vec slope
+    vec centre
+    vec* intercept
+    vec* beta
+    DropoutSum total
 
 
 cdef struct Relaxation:
@@ -90,6 +112,7 @@ cdef struct State:
     # What passes run over: the cells, or their stand-ins.
     bint summarised
     bint weighted
+    bint inflated
     const int32_t* starts
     const int32_t* rows
     const float* position
@@ -111,6 +134,7 @@ cdef struct State:
     vec mean_value
     vec passes
     vec log_determinant     # log|XᵀWX + λS| − rank(S) log λ
+    Dropout dropout
     Relaxation phi_relaxation
     Relaxation tau_relaxation
 
@@ -161,6 +185,8 @@ cdef size_t lay_out(State* s, const Cells* cells) noexcept nogil:
     s.information.covariate_moment = take(&cursor, 4 * cells.n_covariates)
     s.intercept = take(&cursor, levels)
     s.beta = take(&cursor, p)
+    s.dropout.intercept = take(&cursor, levels)
+    s.dropout.beta = take(&cursor, p)
     s.level_variance = take(&cursor, levels)
     s.centre = take(&cursor, levels * p)
     s.covariance = take(&cursor, p * p)

@@ -8,6 +8,7 @@ from libc.stdint cimport int32_t
 
 cpdef enum Family:
     NB
+    ZINB
     GAUSSIAN
 
 cpdef enum Search:
@@ -33,6 +34,8 @@ cpdef enum Field:
     CRITERION
     FIXED_PLUS
     FIXED_MINUS
+    DROPOUT_INTERCEPT
+    DROPOUT_SLOPE
     MEAN
     PASSES
     # Then the intercepts; β; its covariance; the first level's weighted mean of x, and the
@@ -45,6 +48,7 @@ cpdef enum Size:
 
 cdef struct Cells:
     Family family
+    bint has_offset
     int n_levels
     int n_covariates
     Py_ssize_t n_cells
@@ -63,6 +67,7 @@ cdef struct Design:
     const int32_t* starts     # cells are sorted into runs by interval, then level
     const int32_t* rows       # followed by the rows that the design leaves out
     const float* position     # u in [−1, 1] within the interval
+    const double* moments     # run × 7: Σ uᵏ
     const double* polynomial  # interval × 4 × smooth column: each column as a cubic in u
     const double* norm        # the columns are orthogonal over the cells, with these norms
     const double* first_axis  # the direction that signs the statistic's eigenvectors
