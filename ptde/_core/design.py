@@ -52,6 +52,13 @@ class Model:
         variance = np.bincount(self.levels, (self.offset - mean[self.levels]) ** 2) / count
         return mean[:, None] + np.sqrt(variance + 0.01)[:, None] * np.array([-1.0, 1.0])
 
+    @property
+    def suits_stand_ins(self) -> bool:
+        """With few cells null fits stray too far for them, and sooner if offsets vary widely."""
+        spread = np.diff(self.offset_nodes).max() / 2
+        enough = len(self.offset) >= 300 * max(1.0, spread / 0.6) ** 3
+        return bool(enough and self.family == "nb" and not len(self.columns))
+
     @cached_property
     def flat(self) -> "Designs":
         """The design with every cell and no pseudotime, whose fit starts all the others."""

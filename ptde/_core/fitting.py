@@ -132,7 +132,7 @@ def null_statistics(
     width = 16 * max(1, _SLAB_VALUES // (16 * len(values)))
     for slab in np.split(order, range(width, len(order), width)):
         quick = Packed(genes, "single", slab)
-        if model.family == "nb" and not len(model.columns):
+        if model.suits_stand_ins:
             quick.tabulate(model, start)
         statistics[slab] = quick.run(designs, Control(), start, on_progress)
     failed = np.flatnonzero(np.isnan(statistics).any(axis=(1, 2)))

@@ -21,7 +21,7 @@ cdef vec relax(Relaxation* memory, vec residual, bint adapt) noexcept nogil:
         return residual
     secant = where(less(splat(0), secant), vmin(secant, splat(2)), splat(1.5))
     memory.factor = vmin(memory.factor * secant, splat(4))
-    memory.radius *= where(turned, splat(0.5), splat(1))
+    memory.radius = vmin(memory.radius * where(turned, splat(0.5), splat(1.15)), splat(3))
     return clip(memory.factor * residual, -memory.radius, memory.radius)
 
 

@@ -17,9 +17,9 @@ lagrange = inv(vander(node, increasing=True)).T.tolist()
 
 
 cdef bint stand_ins_pay(const State* s) noexcept nogil:
-    """They must at least halve the cells. With few cells, null fits stray too far for them."""
+    """They must at least halve the cells."""
     cdef int count = 2 * NODES * s.design.n_intervals * s.cells.n_levels
-    return s.block.table != NULL and s.design.suits_stand_ins and s.n_cells >= max(250, 2 * count)
+    return s.block.table != NULL and s.design.suits_stand_ins and s.n_cells >= 2 * count
 
 
 cdef inline vec table_phi(const Table* table, vec position) noexcept nogil:
@@ -143,7 +143,7 @@ cdef void summarise_run(State* s, int run) noexcept nogil:
     cdef vec moments[4 * NODES]
     cdef vec mean[2]
     cdef vec share[4]
-    cdef vec flat = flat_level(s, level), to_high, weight
+    cdef vec flat = flat_level(s, level), to_high, reach, weight
     summary.starts[run + 1] = i
     if s.design.starts[run] == s.design.starts[run + 1]:
         return
@@ -154,7 +154,9 @@ cdef void summarise_run(State* s, int run) noexcept nogil:
     else:
         add_flat_moments(s, run, flat, mean[0], False, moments)
     to_high = (s.phi * mean[1] + 1.0) / (mean[1] - mean[0])
-    summary.half_gap = vmax(summary.half_gap, splat(0.5) / (to_high * (s.phi * mean[0] + 1.0)))
+    # Widely spread offsets reach much further than their two nodes.
+    reach = vexp(splat(min(0.25 * (offset[1] - offset[0]) ** 2, 20.0)))
+    summary.half_gap = vmax(summary.half_gap, 0.5 * reach / (to_high * (s.phi * mean[0] + 1.0)))
     for j in range(NODES):
         zero(share, 4)  # becomes the score and the weight at the low offset, then at the high
         for side in range(4):
