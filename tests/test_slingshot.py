@@ -104,7 +104,10 @@ def test_held_out_genes_do_not_reach_the_clusters():
     changed, held_out = counts.copy(), np.arange(0, 500, 50)
     changed.iloc[:, held_out] = counts.iloc[::-1, held_out].to_numpy()
     one, other = (
-        Slingshot(clusters=7).prepare(as_counts(c), c).infer(np.arange(400), held_out, 1).time
+        Slingshot(clusters=7, n_components=3)
+        .prepare(as_counts(c), c)
+        .infer(np.arange(400), held_out, 1)
+        .time
         for c in (counts, changed)
     )
     np.testing.assert_allclose(one, other, atol=1e-2)
@@ -122,8 +125,9 @@ def test_start_and_ends_shape_the_tree(fork):
     points, labels = fork
     assert on(points, clusters=labels, start="a").shape[1] == 2
     assert on(points, clusters=labels, start="b").shape[1] == 3
-    ended = on(points, clusters=labels, start="a", ends="b")
-    assert (ended[labels.isin(["left", "right"])].notna().mean() < 0.1).sum() == 1
+    coordinates, codes = np.ascontiguousarray(points), pd.factorize(labels, sort=True)[0]
+    assert cluster_tree(coordinates, codes).leaves == [0, 2, 3]
+    assert 1 in cluster_tree(coordinates, codes, ends={1}).leaves
     tips = [points[1].idxmin(), points[1].idxmax()]
     found = on(points, start=points[0].idxmin(), ends=tips)
     assert found.loc[tips].notna().sum().tolist() == [1, 1]

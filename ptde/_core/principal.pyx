@@ -227,15 +227,20 @@ def blend(
                 curve[i, k] += pull * ((1 - u) * other[j, k] + u * other[j + 1, k] - curve[i, k])
 
 
-def reweight(const Py_ssize_t[::1] order, const double[::1] mass, double[:, ::1] weight):
-    """Update lineages x cells weights, given the order of their flattened distances.
+def reweight(
+    const double[::1] distance,
+    const Py_ssize_t[::1] order,
+    const double[::1] mass,
+    double[:, ::1] weight,
+):
+    """Update lineages x cells weights, given their flattened distances and the order of those.
 
     With q a distance's weighted quantile, a weight is 1 - q^2 over the cell's largest such value.
     A cell joins a lineage at q < 0.5, and leaves it at q > 0.9 with a weight under 0.1.
     """
     cdef Py_ssize_t lineages = weight.shape[0], n = weight.shape[1], i, j
     cdef double[::1] quantile = np.empty(lineages * n)
-    cdef double total = 0, running = 0, own, best, q, w
+    cdef double total = 0, running = 0, below = 0, last = 0, tie, own, best, q, w
     with nogil:
         for i in range(n):
             own = 0
@@ -244,9 +249,13 @@ def reweight(const Py_ssize_t[::1] order, const double[::1] mass, double[:, ::1]
             for j in range(lineages):
                 quantile[j * n + i] = mass[i] * weight[j, i] / own
             total += mass[i]
+        # Distances that differ only by rounding share the lowest of their quantiles.
+        tie = 1e-12 * distance[order[lineages * n - 1]]
         for i in range(lineages * n):
+            if distance[order[i]] > last + tie:
+                below, last = running, distance[order[i]]
             running += quantile[order[i]]
-            quantile[order[i]] = min(running / total, 1 - 1e-9)
+            quantile[order[i]] = min(below / total, 1 - 1e-9)
         for i in range(n):
             best = 1
             for j in range(lineages):

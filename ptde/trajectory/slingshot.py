@@ -1,4 +1,4 @@
-"""Slingshot (Street et al. 2018): its options, and what is carried from all cells to a subsample."""
+"""Slingshot (Street et al. 2018): its options, and what all cells hand to a subsample."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ _MAX_COMPONENTS = 8
 # A named cell is found in a subsample through this many of its nearest cells.
 _NEIGHBOURS = 15
 _NONE: Positions = np.arange(0)
+_NONE_LEFT = "None of the cells at the start, or at one of the ends, is among these cells."
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,9 +181,6 @@ class _PreparedSlingshot:
         alike = [node for node in nodes if (node in tree.leaves) == self.root_is_leaf] or nodes
         gaps = tree.centres[alike] - points[marked].mean(axis=0)
         return alike[int((gaps * gaps).sum(axis=1).argmin())]
-
-
-_NONE_LEFT = "None of the cells at the start, or at one of the ends, is among these cells."
 
 
 def _coordinates(embedder: Embedder, cells: Positions, held_out: Positions) -> Floats:

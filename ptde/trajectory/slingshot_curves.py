@@ -42,7 +42,8 @@ class _Cells:
     def reweight(self) -> None:
         """Share the cells among lineages by their distances from the curves."""
         if len(self.weight) > 1:
-            principal.reweight(self.distance.argsort(axis=None), self.mass, self.weight)
+            distance = self.distance.ravel()
+            principal.reweight(distance, distance.argsort(), self.mass, self.weight)
 
 
 @dataclass(frozen=True)
