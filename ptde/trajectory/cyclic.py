@@ -92,7 +92,8 @@ def _batch_codes(batch: Any, counts: Counts) -> Positions:
         batch = pd.Series(list(batch), index=no_labels(len(batch)))
     codes = pd.factorize(align(batch.to_frame(), counts.cell_names, "batch").iloc[:, 0])[0]
     if (codes < 0).any():
-        raise ValueError(f"batch has no label for the cell {counts.cell_names[codes.argmin()]!r}.")
+        cell = counts.cell_names[int(codes.argmin())]
+        raise ValueError(f"batch has no label for the cell {cell!r}.")
     return codes
 
 

@@ -50,7 +50,7 @@ class DiffusionPseudotime(Method):
         )
         cells = np.arange(counts.shape[0])
         points = embedder.embed(cells, cells[:0])
-        root = Root.at(points[:, 0].argmin()[None] if given is None else given, points)
+        root = Root.at(points[:, 0].argmin(0, keepdims=True) if given is None else given, points)
         return _PreparedDiffusion(embedder, root, self.n_neighbors)
 
 

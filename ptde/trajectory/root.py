@@ -29,7 +29,11 @@ class Root:
         """Find the root within a subsample, most central first; failing that, the nearest cell."""
         distance = self.distance[cells]
         present = np.flatnonzero(np.isin(cells, self.cells))
-        return present[np.argsort(distance[present])] if len(present) else distance.argmin()[None]
+        return (
+            present[np.argsort(distance[present])]
+            if len(present)
+            else distance.argmin(0, keepdims=True)
+        )
 
 
 def root_cells(root: Any, counts: Counts) -> Positions:
