@@ -63,7 +63,7 @@ def test_a_subset_is_embedded_as_if_alone(n_cells, share, mean, changing, held_s
 )
 @pytest.mark.parametrize("mean", [0.1, 5])
 def test_the_paths_for_large_inputs_agree(monkeypatch, module, name, value, mean):
-    counts, cells = simulated(400, 300, mean=mean), some(400, 0.8)
+    counts, cells = simulated(400, 500, mean=mean), some(400, 0.8)
     held = [NONE, some(300, 0.1)]
     expected = [embedder(counts, n_genes=80).embed(cells, genes) for genes in held]
     monkeypatch.setattr(module, name, value)
@@ -151,7 +151,7 @@ def test_pc1_follows_the_trajectory_when_depth_varies(regime):
     assert abs(time.corr(data.pseudotime.iloc[:, 0])) > 0.9
 
 
-@pytest.mark.parametrize("regime", REGIMES[:2])
+@pytest.mark.parametrize("regime", REGIMES)
 def test_depth_does_not_become_pc1(regime):
     data = ptde.simulate(500, 2000, changing=0, depth_sd=0.6, **regime)
     assert abs(PC1()(data.counts).corr(np.log(data.size_factors))) < 0.3
@@ -162,6 +162,11 @@ def test_variable_genes_favour_those_that_change(regime):
     data = ptde.simulate(500, 2000, changing=0.1, **regime)
     changing = data.truth["changing"].to_numpy()
     assert changing[embedder(data.counts, n_genes=200).genes].mean() > 2 * changing.mean()
+
+
+def test_pc1_keeps_a_trajectory_along_which_depth_rises():
+    data = ptde.simulate(500, 2000, depth_drift=4.0, depth_sd=0.1)
+    assert abs(PC1()(data.counts).corr(data.pseudotime.iloc[:, 0])) > 0.9
 
 
 def test_an_empty_cell_gets_a_time():

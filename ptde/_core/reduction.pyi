@@ -9,7 +9,12 @@ _Positions = NDArray[np.intp]
 
 def thinned_logs(values: _Singles, starts: _Starts, shares: _Doubles) -> _Singles: ...
 def column_sums(
-    values: _Singles, columns: _Columns, starts: _Starts, rows: _Positions, width: int
+    values: _Singles,
+    columns: _Columns,
+    starts: _Starts,
+    rows: _Positions,
+    weights: _Doubles,
+    width: int,
 ) -> _Doubles: ...
 def gather(
     values: _Singles,

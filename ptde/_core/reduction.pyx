@@ -68,13 +68,16 @@ def column_sums(
     const int32_t[::1] columns,
     const int64_t[::1] starts,
     const Py_ssize_t[::1] rows,
+    const double[::1] weights,
     Py_ssize_t width,
 ):
-    """Return each column's sum and sum of squares over the rows, as 2 x width."""
-    result = np.zeros((2, width))
+    """Return each column's Σ x, Σ x² and Σ w x over the rows, given a w for each of them."""
+    result = np.zeros((3, width))
     cdef double[:, ::1] out = result
     cdef double* total = &out[0, 0]
     cdef double* squares = &out[1, 0]
+    cdef double* weighted = &out[2, 0]
+    cdef double w[4]
     cdef const float* row[4]
     cdef const float[::1] zeros = np.zeros(width, np.float32)
     cdef Py_ssize_t group, i, j, column, n = rows.shape[0]
@@ -86,16 +89,19 @@ def column_sums(
                 for i in range(4):
                     j = 4 * group + i
                     row[i] = &values[starts[rows[j]]] if j < n else &zeros[0]
+                    w[i] = weights[j] if j < n else 0
                 for j in range(width):
                     a, b, c, d = row[0][j], row[1][j], row[2][j], row[3][j]
                     total[j] += (a + b) + (c + d)
                     squares[j] += (a * a + b * b) + (c * c + d * d)
+                    weighted[j] += (w[0] * a + w[1] * b) + (w[2] * c + w[3] * d)
         else:
             for i in range(n):
                 for j in range(starts[rows[i]], starts[rows[i] + 1]):
                     a, column = values[j], columns[j]
                     total[column] += a
                     squares[column] += a * a
+                    weighted[column] += weights[i] * a
     return result
 
 

@@ -16,6 +16,8 @@ Doubles = NDArray[np.float64]
 
 _DENSE_SHARE = 0.3
 _GENES_IN_BIN = 100
+# In a smaller panel, most genes may follow the trajectory.
+_GENES_FOR_DEPTH_TREND = 400
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,11 @@ class Rows:
         starts = self.starts[first : stop + 1] - part.start
         return Rows(self.values[part], columns, starts, self.width)
 
-    def sums(self, cells: Positions) -> Doubles:
-        """Return each gene's sum and sum of squares over the cells."""
-        return reduction.column_sums(self.values, self.columns, self.starts, cells, self.width)
+    def sums(self, cells: Positions, weights: Doubles) -> Doubles:
+        """Return each gene's Σ x, Σ x² and Σ w x over the cells, given a w for each of them."""
+        return reduction.column_sums(
+            self.values, self.columns, self.starts, cells, weights, self.width
+        )
 
     def gather(self, cells: Positions, genes: Positions) -> Singles:
         return reduction.gather(self.values, self.columns, self.starts, cells, genes, self.width)
@@ -94,10 +98,27 @@ def common_depth(totals: Doubles) -> float:
     return float(2 ** np.floor(np.log2(np.partition(totals, quartile)[quartile])))
 
 
+def log_depths(totals: Doubles) -> Doubles:
+    return np.log(np.where(totals > 0, totals, 1.0))
+
+
+def depth_slopes(sums: Doubles, log_depth: Doubles, genes: Positions) -> Doubles:
+    """Return the slope on log depth that is usual at each gene's mean, as dropout causes.
+
+    A gene's own slope would take the trajectory with it where depth changes along that.
+    """
+    seen = np.flatnonzero(sums[0] > 1e-9)
+    spread = len(log_depth) * log_depth.var()
+    if len(seen) < _GENES_FOR_DEPTH_TREND or spread < 1e-6:
+        return np.zeros(len(genes))
+    slopes = (sums[2, seen] - log_depth.mean() * sums[0, seen]) / spread
+    return np.interp(sums[0, genes], *_trend(sums[0, seen], slopes))
+
+
 def variable_genes(sums: Doubles, n_cells: int, count: int) -> Positions:
     """Choose the genes whose variance most exceeds the usual one at their mean."""
     # Rounding keeps tied genes tied, in whatever order their cells were summed.
-    mean, square = (sums / n_cells).astype(np.float32).astype(np.float64)
+    mean, square = (sums[:2] / n_cells).astype(np.float32).astype(np.float64)
     variance = square - mean**2
     genes = np.flatnonzero(variance > 1e-6 * square + 1e-10)
     if len(genes) <= count:
@@ -110,11 +131,11 @@ def variable_genes(sums: Doubles, n_cells: int, count: int) -> Positions:
     return genes[chosen]
 
 
-def _trend(mean: Doubles, variance: Doubles) -> tuple[Doubles, Doubles]:
-    """Return the median mean and variance in bins of genes, all but the lowest few, by mean."""
+def _trend(mean: Doubles, value: Doubles) -> tuple[Doubles, Doubles]:
+    """Return the median mean and value in bins of genes, all but the lowest few, by mean."""
     # One integer key sorts by mean and then by position, faster than a stable sort does.
     keys = mean.astype(np.float32).view(np.int32).astype(np.int64) << 32 | np.arange(len(mean))
     order = np.sort(keys) & 0xFFFFFFFF
     size = min(_GENES_IN_BIN, len(mean))
     bins = order[len(mean) % size :].reshape(-1, size)
-    return mean[bins[:, size // 2]], np.sort(variance[bins], axis=1)[:, size // 2]
+    return mean[bins[:, size // 2]], np.sort(value[bins], axis=1)[:, size // 2]

@@ -14,7 +14,16 @@ from ptde.checks import checked_totals
 from ptde.counts import Counts, Positions
 from ptde.trajectory.base import InferenceError
 from ptde.trajectory.eigen import leading_eigenvectors
-from ptde.trajectory.expression import Doubles, Rows, Singles, common_depth, pieces, variable_genes
+from ptde.trajectory.expression import (
+    Doubles,
+    Rows,
+    Singles,
+    common_depth,
+    depth_slopes,
+    log_depths,
+    pieces,
+    variable_genes,
+)
 
 # Given cells and genes, returns a new dense block of their normalised values.
 Reader = Callable[[Positions, Positions], Singles]
@@ -46,12 +55,13 @@ class PrincipalComponents:
     def __init__(self, counts: Counts, n_genes: int, n_components: int) -> None:
         self._n_genes, self._n_components = n_genes, n_components
         self._totals = checked_totals(counts)
+        self._log_depth = log_depths(self._totals)
         self._counts = Rows.read(counts)
         self._cells = np.arange(counts.shape[0])
         self._cache: dict[tuple[str, float], Any] = {}
         self._lock = threading.RLock()
         sums = self._normalised(common_depth(self._totals))[1]
-        abundant = self._counts.sums(self._cells)[0] > _ABUNDANT * self._totals.sum()
+        abundant = self._sums(self._counts, self._cells)[0] > _ABUNDANT * self._totals.sum()
         self.genes = np.union1d(self._choose(sums, self._cells), np.flatnonzero(abundant))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,14 +81,16 @@ class PrincipalComponents:
         values, sums = self._normalised(depth)
         left_out = np.delete(self._cells, cells)
         most = len(left_out) < len(cells)
-        sums = sums - values.sums(left_out) if most else values.sums(cells)
+        sums = sums - self._sums(values, left_out) if most else self._sums(values, cells)
         genes = self._choose(sums, cells)
-        mean = (sums[0, genes] / len(cells)).astype(np.float32)
         if most and len(left_out) and len(cells) > len(genes):
             pool = self._shared("pool", depth, self._make_pool)
             if (pool.place[genes] >= 0).all():
-                return self._downdated(pool, values.gather, cells, left_out, genes, mean)
-        return self._scores(values.gather, cells, genes, mean)
+                return self._downdated(pool, values.gather, cells, left_out, genes, sums)
+        return self._scores(values.gather, cells, genes, sums, self._log_depth)
+
+    def _sums(self, values: Rows, cells: Positions) -> Doubles:
+        return values.sums(cells, self._log_depth[cells])
 
     def _choose(self, sums: Doubles, cells: Positions) -> Positions:
         genes = variable_genes(sums, len(cells), self._n_genes)
@@ -97,7 +109,7 @@ class PrincipalComponents:
     def _normalised(self, depth: float) -> tuple[Rows, Doubles]:
         def make(depth: float) -> tuple[Rows, Doubles]:
             values = self._counts.normalised(self._totals, depth)
-            return values, values.sums(self._cells)
+            return values, self._sums(values, self._cells)
 
         return self._shared("values", depth, make)
 
@@ -122,19 +134,28 @@ class PrincipalComponents:
         cells: Positions,
         left_out: Positions,
         genes: Positions,
-        mean: Singles,
+        sums: Doubles,
     ) -> Doubles:
         """Take the cells left out away from all cells' cross-products."""
         place = pool.place[genes]
+        mean = (sums[0, genes] / len(cells)).astype(np.float32)
         shift = mean - pool.centre[place]
         products = Rows.dense(pool.products).gather(place, place)
         products -= _products(read, left_out, genes, pool.centre[place])
         products -= np.outer(len(cells) * shift, shift)
+        # Taking l dᵀ from centred X takes d cᵀ + c dᵀ from XᵀX, with c = Xᵀl − ½ lᵀl d.
+        log_depth = self._log_depth[cells]
+        slopes, extra_depth = depth_slopes(sums, log_depth, genes), log_depth - log_depth.mean()
+        cross = sums[2, genes] - log_depth.mean() * sums[0, genes]
+        pair = np.array([slopes, cross - extra_depth @ extra_depth / 2 * slopes], np.float32)
+        products -= pair.T @ pair[::-1].copy()
         loadings = _signed(leading_eigenvectors(products, self._n_components))
         if pool.by_gene is None:
-            return _project(read, cells, genes, mean, loadings)
-        scores = combine_rows(pool.by_gene, place, loadings).take(cells, axis=1)
-        return np.ascontiguousarray((scores - (shift @ loadings)[:, None]).T, np.float64)
+            scores = _project(read, cells, genes, mean, loadings)
+        else:
+            scores = combine_rows(pool.by_gene, place, loadings).take(cells, axis=1).T
+            scores = scores - shift @ loadings
+        return np.ascontiguousarray(scores - np.outer(extra_depth, slopes @ loadings))
 
     def _without(self, cells: Positions, held_out: Positions) -> Doubles:
         """Normalise afresh, a block at a time."""
@@ -144,12 +165,12 @@ class PrincipalComponents:
         # Fractional counts leave rounding error in a cell that has nothing else.
         totals[totals < 1e-7 * self._totals] = 0
         depth = common_depth(totals[cells])
-        sums = np.zeros((2, counts.width))
+        sums = np.zeros((3, counts.width))
+        log_depth = log_depths(totals)
         for part in pieces(cells, counts.width):
             first, stop = part[0], part[-1] + 1
-            sums += (
-                counts.span(first, stop).normalised(totals[first:stop], depth).sums(part - first)
-            )
+            values = counts.span(first, stop).normalised(totals[first:stop], depth)
+            sums += values.sums(part - first, log_depth[part])
         sums[:, held_out] = 0
         genes = self._choose(sums, cells)
 
@@ -157,10 +178,21 @@ class PrincipalComponents:
             block = Rows.dense(counts.gather(cells, genes)).normalised(totals[cells], depth)
             return block.values.reshape(len(cells), -1)
 
-        return self._scores(read, cells, genes, (sums[0, genes] / len(cells)).astype(np.float32))
+        return self._scores(read, cells, genes, sums, log_depth)
 
-    def _scores(self, read: Reader, cells: Positions, genes: Positions, mean: Singles) -> Doubles:
+    def _scores(
+        self, plain: Reader, cells: Positions, genes: Positions, sums: Doubles, log_depth: Doubles
+    ) -> Doubles:
         """Decompose the cross-products of the genes or of the cells, whichever are fewer."""
+        mean = (sums[0, genes] / len(cells)).astype(np.float32)
+        slopes = depth_slopes(sums, log_depth[cells], genes).astype(np.float32)
+        extra_depth = (log_depth - log_depth[cells].mean()).astype(np.float32)
+
+        def read(cells: Positions, genes: Positions) -> Singles:
+            block = plain(cells, genes)
+            block -= np.outer(extra_depth[cells], slopes)
+            return block
+
         count = min(self._n_components, len(cells) - 1)
         if len(cells) > len(genes):
             loadings = leading_eigenvectors(_products(read, cells, genes, mean), count)
