@@ -153,8 +153,8 @@ class PrincipalComponents:
         if pool.by_gene is None:
             scores = _project(read, cells, genes, mean, loadings)
         else:
-            scores = combine_rows(pool.by_gene, place, loadings).take(cells, axis=1).T
-            scores = scores - shift @ loadings
+            uncentred = combine_rows(pool.by_gene, place, loadings).take(cells, axis=1).T
+            scores = np.subtract(uncentred, shift @ loadings, dtype=np.float64)
         return np.ascontiguousarray(scores - np.outer(extra_depth, slopes @ loadings))
 
     def _without(self, cells: Positions, held_out: Positions) -> Doubles:
