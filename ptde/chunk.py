@@ -14,6 +14,7 @@ from ptde.curves import describe_curves
 from ptde.fixed_null import log_p_fixed
 from ptde.lineages import Axis
 from ptde.null import p_values
+from ptde.separation import fit_counts, with_added_counts
 
 # Arrays by name, each with one entry for each gene along its first axis.
 Columns = dict[str, NDArray[Any]]
@@ -22,7 +23,7 @@ OK = "ok"
 # With fewer, the curve can often fit the zeros exactly, and the fit has no optimum.
 MIN_CELLS_SEEN = 5
 # The columns that a gene's fold supplies.
-HELD_OUT = ("statistic", "rank", "p_fixed")
+HELD_OUT = ("statistic", "rank", "p_fixed", "counts_added")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,9 @@ def run_chunk(
     if on_progress:
         on_progress((len(status) - len(genes)) * comparison.n_subsamples)
     if len(genes) and comparison.null is not None:
-        null = _core.null_statistics(_take(values, genes), comparison.null, n_threads, on_progress)
+        added = columns["counts_added"][genes] == 1
+        values = with_added_counts(_take(values, genes), comparison.null.model, added)
+        null = _core.null_statistics(values, comparison.null, n_threads, on_progress)
         tested = _test(columns["statistic"][genes], null)
         failed = tested["n_null_failed"] > comparison.n_subsamples / 2
         status[genes[failed]] = "null fits failed"
@@ -112,9 +115,10 @@ def _describe_values(values: NDArray[Any]) -> Columns:
 
 
 def _fit(values: NDArray[Any], comparison: Comparison, n_threads: int) -> Columns:
-    fit = _core.fit(values, comparison.observed, n_threads)
+    fit, added = fit_counts(values, comparison.observed, n_threads)
     names = ("statistic", "rank", "edf", "theta", "aic", "coefficients", "covariance")
     columns: Columns = {name: getattr(fit, name) for name in names}
+    columns["counts_added"] = added
     good = columns["converged"] = np.asarray(fit.converged, dtype=bool)
     columns["p_fixed"] = np.full(len(good), np.nan)
     columns["p_fixed"][good] = np.exp(log_p_fixed(fit.fixed_statistics[good], fit.rank[good]))

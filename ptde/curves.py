@@ -12,14 +12,10 @@ from ptde import _core
 from ptde.knots import Floats
 from ptde.lineages import Axis
 
-_POINTS_PER_INTERVAL = 40
-
 
 def describe_curves(coefficients: Floats, axis: Axis) -> dict[str, Floats]:
     """Return each curve's range, its change from start to end, and where it peaks."""
-    n_knots = len(axis.knots)
-    steps = np.linspace(0, n_knots - 1, (n_knots - 1) * _POINTS_PER_INTERVAL + 1)
-    time = np.interp(steps, np.arange(n_knots), axis.knots)
+    time = axis.occupied
     curves = np.einsum("gk,tk->gt", coefficients, _core.basis(axis.knots, time)) / np.log(2)
     return {
         "log2_range": curves.max(axis=1) - curves.min(axis=1),

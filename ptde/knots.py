@@ -18,6 +18,7 @@ Floats = NDArray[np.float64]
 CROWDED = 0.75
 # Rescaled times closer than this differ by rounding alone, and count as one value.
 _RESOLUTION = 1e-9
+_LEAST_GAP = 1e-4
 
 
 def rescale(time: Floats) -> Floats:
@@ -50,6 +51,11 @@ class KnotRule:
             raise ValueError(
                 f"knots must span the pseudotime, which runs from {start:g} to {end:g}, "
                 "in its own units and with at least one knot inside that range."
+            )
+        if np.diff(np.r_[0.0, inner, 1.0]).min() < _LEAST_GAP:
+            raise ValueError(
+                f"knots must be at least {_LEAST_GAP:g} of the pseudotime's range apart; "
+                f"got {self.positions.tolist()}."
             )
         return replace(self, count=len(inner) + 2, positions=np.r_[0.0, inner, 1.0])
 

@@ -14,6 +14,7 @@ from ptde.knots import Floats, KnotRule, distinct_values, rescale
 from ptde.strata import SUBSAMPLE_FRACTION, Strata, draw_cells
 
 MIN_CELLS = 10
+_POINTS_PER_INTERVAL = 40
 MIN_SUBSAMPLE_CELLS = int(SUBSAMPLE_FRACTION * MIN_CELLS)
 
 
@@ -25,6 +26,17 @@ class Axis:
     end: float
     knots: Floats
     placement: str
+    # Times on [0, 1] at which curves are summarised: the points of a fine grid that have cells.
+    occupied: Floats
+
+    @classmethod
+    def of(cls, start: float, end: float, knots: Floats, placement: str, time: Floats) -> Axis:
+        """Make the axis of cells at these rescaled times."""
+        steps = np.linspace(0, len(knots) - 1, (len(knots) - 1) * _POINTS_PER_INTERVAL + 1)
+        grid = np.interp(steps, np.arange(len(knots)), knots)
+        position = np.interp(time, knots, np.arange(len(knots))) * _POINTS_PER_INTERVAL
+        held = np.bincount(np.rint(position).astype(np.intp), minlength=len(grid)) > 0
+        return cls(start, end, knots, placement, grid[held])
 
     def to_user(self, time: Floats) -> Floats:
         """Map times on [0, 1] to the user's units."""
@@ -99,7 +111,7 @@ def make_lineage(
         name,
         cells,
         time,
-        Axis(start, end, *placed),
+        Axis.of(start, end, *placed, time),
         rule,
         values,
         None if strata is None else strata[cells],
@@ -116,7 +128,7 @@ def fold_lineage(
     time = rescale(time)
     placed = lineage.rule.place(time)
     assert placed is not None
-    return Lineage(lineage.name, cells, time, Axis(0.0, 1.0, *placed), lineage.rule, None)
+    return Lineage(lineage.name, cells, time, Axis.of(0.0, 1.0, *placed, time), lineage.rule, None)
 
 
 def check_times(time: NDArray[np.floating], least_cells: int, what: str) -> None:

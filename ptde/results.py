@@ -36,6 +36,7 @@ COLUMNS = [
     "peak_time",
     "mean",
     "zero_fraction",
+    "counts_added",
     "n_null_failed",
     "status",
 ]
@@ -145,6 +146,7 @@ def gene_table(
     for name, columns in zip(names, parts, strict=True):
         data: dict[str, Any] = {key: columns.get(key, np.nan) for key in COLUMNS}
         data |= {"lineage": name, "family": family}
+        data["counts_added"] = data["counts_added"] == 1
         if "pvalue" in columns:
             data["qvalue"] = benjamini_hochberg(columns["pvalue"])
         tables.append(pd.DataFrame(data, index=genes))

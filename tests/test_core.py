@@ -16,7 +16,6 @@ from ptde._core import batch, running
 
 every_build = pytest.mark.parametrize("build", _core.available_builds())
 quick = settings(derandomize=True, deadline=None, max_examples=5)
-wide_offsets = pytest.mark.xfail(strict=True, reason="two offsets stand in poorly for a wide range")
 seeds = st.integers(0, 10_000)
 
 
@@ -70,8 +69,7 @@ def test_a_gene_does_not_feel_its_neighbours(build, seed, n_cells):
         (400, 0, 6),
         (400, 0.5, 6),
         (1000, 0.5, 10),
-        pytest.param(400, 1, 3, marks=wide_offsets),
-        pytest.param(1000, 2, 10, marks=wide_offsets),
+        (2000, 1, 6),
     ],
 )
 def test_stand_ins_give_the_statistics_of_the_cells(build, n_cells, spread, n_knots, monkeypatch):
@@ -83,6 +81,11 @@ def test_stand_ins_give_the_statistics_of_the_cells(build, n_cells, spread, n_kn
     exact = _core.null_statistics(values, designs, build=build)
     assert (summarised != exact).mean() > 0.5, "the stand-ins were not used"
     assert np.isclose(summarised, exact, rtol=0.01, atol=1e-4).mean() >= 0.99
+
+
+@pytest.mark.parametrize(("n_cells", "spread"), [(200, 0.3), (400, 1), (1000, 2)])
+def test_few_cells_or_wide_offsets_get_no_stand_ins(n_cells, spread):
+    assert not _core.Model(np.random.default_rng(0).normal(0, spread, n_cells)).suits_stand_ins
 
 
 @pytest.mark.parametrize("openmp", sorted({False, batch.has_openmp}))
