@@ -35,7 +35,7 @@ cdef void prepare_leverage(State* s) noexcept nogil:
             centre[j] = -(2.0 * s.step[j])
 
 
-cdef void add_covariate_leverage(State* s, const vec* linear) noexcept nogil:
+cdef void add_covariate_leverage(State* s, int part, const vec* linear) noexcept nogil:
     cdef Tile* tile = &s.tile
     cdef vec cubic[4]
     cdef vec total
@@ -44,30 +44,38 @@ cdef void add_covariate_leverage(State* s, const vec* linear) noexcept nogil:
         for k in range(4):
             cubic[k] = 2.0 * s.projected[k * s.p + j]
         cubic[0] += linear[j]
-        for i in range(tile.size):
+        for i in range(tile.edge[part], tile.edge[part + 1]):
             total = evaluate(tile, cubic, 4, i) + s.covariance[j * s.p + j] * covariate(s, j, i)
             for k in range(j):
                 total += 2.0 * s.covariance[j * s.p + k] * covariate(s, k, i)
             tile.term[i] += total * covariate(s, j, i)
 
 
+cdef void set_leverage(State* s, int interval, const vec* sextic) noexcept nogil:
+    """Put each cell's leverage in tile.term."""
+    cdef Tile* tile = &s.tile
+    cdef const vec* linear
+    cdef vec poly[7]
+    cdef int i, k, part
+    for part in range(tile.n_parts):
+        linear = s.centre + tile.level[part] * s.p
+        as_cubic(s, interval, linear + s.cells.n_covariates, poly)
+        poly[0] += s.level_variance[tile.level[part]]
+        for k in range(7):
+            poly[k] = sextic[k] + poly[k] if k < 4 else sextic[k]
+        for i in range(tile.edge[part], tile.edge[part + 1]):
+            tile.term[i] = evaluate(tile, poly, 7, i)
+        add_covariate_leverage(s, part, linear)
+
+
 cdef void add_leverage(State* s, int interval, const vec* sextic) noexcept nogil:
     # With h the leverage and a the expected weight:
     #     ∂w/∂η = w (1 − 2φa),   ∂w/∂φ = a (score + a − 2w).
     cdef Tile* tile = &s.tile
-    cdef const vec* linear = s.centre + tile.level * s.p
-    cdef vec poly[7]
     cdef vec h, a, w, twice_phi = 2.0 * s.phi, trace = splat(0)
-    cdef int i, k, size = tile.size
+    cdef int i, size = tile.size
     cdef bint weighted = s.weighted
-    zero(poly, 7)
-    as_cubic(s, interval, linear + s.cells.n_covariates, poly)
-    poly[0] += s.level_variance[tile.level]
-    for k in range(7):
-        poly[k] += sextic[k]
-    for i in range(size):
-        tile.term[i] = evaluate(tile, poly, 7, i)
-    add_covariate_leverage(s, linear)
+    set_leverage(s, interval, sextic)
     for i in range(size):
         h, a, w = weigh(tile, weighted, i, tile.term[i]), tile.expected[i], tile.observed[i]
         trace += h * a * (tile.score[i] + a - 2.0 * w)
@@ -130,24 +138,22 @@ cdef void add_interval(State* s, Purpose purpose, int interval) noexcept nogil:
     cdef bint plain = s.cells.family == GAUSSIAN and not (
         s.weighted or s.cells.n_covariates or s.cells.has_offset
     )
-    cdef int level, first
+    cdef int level = 0, first = starts[0]
     as_cubic(s, interval, s.beta + s.cells.n_covariates, curve)
     if s.inflated:
         as_cubic(s, interval, s.dropout.beta + s.cells.n_covariates, earlier)
     if purpose == STEP:
         interval_leverage(s, interval, sextic)
-    for level in range(s.cells.n_levels):
-        if plain:
+    if plain:
+        for level in range(s.cells.n_levels):
             add_plain_run(s, interval, level)
-            continue
-        first = starts[level]
-        while first < starts[level + 1]:
-            load_tile(s, first, min(<int>TILE, starts[level + 1] - first), level)
-            predict(s, s.intercept, s.beta, curve, s.tile.term)
-            if s.inflated:
-                predict(s, s.dropout.intercept, s.dropout.beta, earlier, s.tile.product)
-            add_tile(s, purpose, interval, sextic)
-            first += TILE
+    while not plain and first < starts[s.cells.n_levels]:
+        load_tile(s, starts, first, &level)
+        predict(s, s.intercept, s.beta, curve, s.tile.term)
+        if s.inflated:
+            predict(s, s.dropout.intercept, s.dropout.beta, earlier, s.tile.product)
+        add_tile(s, purpose, interval, sextic)
+        first += TILE
     close_matrix(s, &s.information, interval)
     if purpose < INFORMATION:
         close_vector(s, &s.score, interval)

@@ -12,12 +12,13 @@ cdef void predict(
     cdef const real* offset = s.offset
     cdef const int32_t* rows = tile.rows
     cdef vec cubic[4]
-    cdef int i, k, size = tile.size
+    cdef int i, k, part, size = tile.size
     for k in range(4):
         cubic[k] = curve[k]
-    cubic[0] += intercept[tile.level]
-    for i in range(size):
-        eta[i] = evaluate(tile, cubic, 4, i) + splat(offset[rows[i]])
+    for part in range(tile.n_parts):
+        cubic[0] = curve[0] + intercept[tile.level[part]]
+        for i in range(tile.edge[part], tile.edge[part + 1]):
+            eta[i] = evaluate(tile, cubic, 4, i) + splat(offset[rows[i]])
     for k in range(s.cells.n_covariates):
         for i in range(size):
             eta[i] += beta[k] * covariate(s, k, i)

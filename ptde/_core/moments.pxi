@@ -15,12 +15,19 @@ cdef inline const real* polynomials(const State* s, int interval) noexcept nogil
     return s.polynomial + 4 * s.design.n_smooth * interval
 
 
-cdef inline void load_tile(State* s, int first, int size, int level) noexcept nogil:
+cdef inline void load_tile(State* s, const int32_t* starts, int first, int* level) noexcept nogil:
+    """Take the interval's next cells. `level` moves on to that of the last one."""
     cdef Tile* tile = &s.tile
     cdef const float* position = s.position + first
     cdef real u
-    cdef int i, k
-    tile.size, tile.level, tile.rows = size, level, s.rows + first
+    cdef int i, k, size = min(<int>TILE, starts[s.cells.n_levels] - first)
+    tile.size, tile.rows, tile.n_parts, tile.edge[0] = size, s.rows + first, 0, 0
+    while tile.edge[tile.n_parts] < size:
+        while starts[level[0] + 1] <= first + tile.edge[tile.n_parts]:
+            level[0] += 1
+        tile.level[tile.n_parts] = level[0]
+        tile.n_parts += 1
+        tile.edge[tile.n_parts] = min(size, starts[level[0] + 1] - first)
     for i in range(size):
         u = position[i]
         tile.power[0][i] = u
@@ -28,13 +35,15 @@ cdef inline void load_tile(State* s, int first, int size, int level) noexcept no
             tile.power[k][i] = tile.power[k - 1][i] * u
 
 
-cdef inline void sum_moments(const Tile* tile, const vec* v, int count, vec* out) noexcept nogil:
-    """out[k] = Σ v uᵏ for k < count."""
+cdef inline void sum_moments(
+    const Tile* tile, int part, const vec* v, int count, vec* out
+) noexcept nogil:
+    """out[k] = Σ v uᵏ over one part of the tile, for k < count."""
     cdef vec total[7]
     cdef int i, k
     for k in range(count):
         total[k] = splat(0)
-    for i in range(tile.size):
+    for i in range(tile.edge[part], tile.edge[part + 1]):
         total[0] += v[i]
         for k in range(1, count):
             total[k] += v[i] * power(tile, k, i)
@@ -100,9 +109,10 @@ cdef inline void add_vector_moments(VectorSum* total, int level, const vec* mome
 
 cdef void add_to_vector(const State* s, VectorSum* total, const vec* v) noexcept nogil:
     cdef vec moment[4]
-    cdef int k
-    sum_moments(&s.tile, v, 4, moment)
-    add_vector_moments(total, s.tile.level, moment)
+    cdef int k, part
+    for part in range(s.tile.n_parts):
+        sum_moments(&s.tile, part, v, 4, moment)
+        add_vector_moments(total, s.tile.level[part], moment)
     for k in range(s.cells.n_covariates):
         total.column[k] += sum_with_covariate(s, v, k)
 
@@ -131,18 +141,20 @@ cdef inline void add_matrix_moments(
 
 
 cdef void add_to_matrix(State* s, MatrixSum* total, const vec* w, int interval) noexcept nogil:
-    cdef vec* cross = total.cross + s.tile.level * s.p
+    cdef Tile* tile = &s.tile
     cdef vec moment[7]
-    cdef int i, j, k
-    sum_moments(&s.tile, w, 7, moment)
-    add_matrix_moments(s, total, interval, s.tile.level, moment)
+    cdef int i, j, k, part
+    for part in range(tile.n_parts):
+        sum_moments(tile, part, w, 7, moment)
+        add_matrix_moments(s, total, interval, tile.level[part], moment)
     for j in range(s.cells.n_covariates):
-        for i in range(s.tile.size):
-            s.tile.product[i] = w[i] * covariate(s, j, i)
-        sum_moments(&s.tile, s.tile.product, 4, moment)
-        cross[j] += moment[0]
-        for k in range(4):
-            total.covariate_moment[4 * j + k] += moment[k]
+        for i in range(tile.size):
+            tile.product[i] = w[i] * covariate(s, j, i)
+        for part in range(tile.n_parts):
+            sum_moments(tile, part, tile.product, 4, moment)
+            total.cross[tile.level[part] * s.p + j] += moment[0]
+            for k in range(4):
+                total.covariate_moment[4 * j + k] += moment[k]
         for k in range(j, s.cells.n_covariates):
             total.gram[j * s.p + k] += sum_with_covariate(s, s.tile.product, k)
 
@@ -167,15 +179,17 @@ cdef void close_matrix(const State* s, MatrixSum* total, int interval) noexcept 
 cdef void centre_matrix(State* s, MatrixSum* total) noexcept nogil:
     """Eliminate the intercepts: the Gram matrix becomes that of x less its level's mean."""
     cdef int level, i, j, p = s.p
+    cdef vec entry
     for level in range(s.cells.n_levels):
         s.level_variance[level] = invert_pivot(total.level[level], splat(0))
         for i in range(p):
             s.centre[level * p + i] = total.cross[level * p + i] * s.level_variance[level]
-            for j in range(i, p):
-                total.gram[i * p + j] -= s.centre[level * p + i] * total.cross[level * p + j]
     for i in range(p):
-        for j in range(i):
-            total.gram[i * p + j] = total.gram[j * p + i]
+        for j in range(i, p):
+            entry = total.gram[i * p + j]
+            for level in range(s.cells.n_levels):
+                entry -= s.centre[level * p + i] * total.cross[level * p + j]
+            total.gram[i * p + j] = total.gram[j * p + i] = entry
 
 
 cdef void centre_vector(const State* s, VectorSum* total) noexcept nogil:

@@ -1,12 +1,15 @@
 # The kernel's working memory. Matrices are square, row-major and p × p unless noted.
 
 cdef enum:
-    TILE = 48  # cells worked on at once; their terms stay in the first-level cache
+    TILE = 50  # cells worked on at once; their terms stay in the first-level cache
 
 
 cdef struct Tile:
+    # Cells of one knot interval, in parts that each lie in one level.
     int size
-    int level
+    int n_parts
+    int edge[TILE + 1]
+    int level[TILE]
     const int32_t* rows
     real power[6][TILE]     # u, u², …, u⁶
     vec prior[TILE]         # prior weight, where the cells have one

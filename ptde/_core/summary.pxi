@@ -17,9 +17,9 @@ lagrange = inv(vander(node, increasing=True)).T.tolist()
 
 
 cdef bint stand_ins_pay(const State* s) noexcept nogil:
-    """They must at least halve the cells."""
+    """They must be clearly fewer than the cells."""
     cdef int count = 2 * NODES * s.design.n_intervals * s.cells.n_levels
-    return s.block.table != NULL and s.design.suits_stand_ins and s.n_cells >= 2 * count
+    return s.block.table != NULL and s.design.suits_stand_ins and s.n_cells >= 1.25 * count
 
 
 cdef inline vec table_phi(const Table* table, vec position) noexcept nogil:
