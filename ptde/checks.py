@@ -14,8 +14,9 @@ from ptde.counts import Counts
 # Above log2(1 + x) for any count or TPM.
 _LARGEST_LOG = 25.0
 _ADVICE = (
-    "The negative binomial family needs raw counts: pass them, with layer= if they are in an "
-    "AnnData layer. Transformed values need a Gaussian family, which this version lacks."
+    "The count families and the built-in trajectory methods need raw counts: pass them, with "
+    "layer= if they are in an AnnData layer. To test transformed values, use the Gaussian "
+    "family (family='gaussian')."
 )
 
 
@@ -58,9 +59,16 @@ def checked_totals(counts: Counts) -> NDArray[np.float64]:
     return totals
 
 
-def _first_bad_value(counts: Counts, cells: slice, block: Any) -> str:
+def check_finite(counts: Counts) -> None:
+    """Check that the whole matrix holds finite values."""
+    for cells, block in counts.row_blocks():
+        if not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
+            raise ValueError(_first_bad_value(counts, cells, block, -np.inf))
+
+
+def _first_bad_value(counts: Counts, cells: slice, block: Any, least: float = 0) -> str:
     entries = sparse.coo_array(block.astype(np.float64))
-    first = np.flatnonzero(~(np.isfinite(entries.data) & (entries.data >= 0)))[0]
+    first = np.flatnonzero(~(np.isfinite(entries.data) & (entries.data >= least)))[0]
     value = entries.data[first]
     kind = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else "negative"
     gene = counts.gene_names[entries.col[first]]

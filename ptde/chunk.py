@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ptde import _core
 from ptde.curves import describe_curves
+from ptde.families import fit_family
 from ptde.fixed_null import log_p_fixed
 from ptde.lineages import Axis
 from ptde.null import p_values
-from ptde.separation import fit_counts, with_added_counts
+from ptde.separation import with_added_counts
 
 # Arrays by name, each with one entry for each gene along its first axis.
 Columns = dict[str, NDArray[Any]]
@@ -23,7 +24,7 @@ OK = "ok"
 # With fewer, the curve can often fit the zeros exactly, and the fit has no optimum.
 MIN_CELLS_SEEN = 5
 # The columns that a gene's fold supplies.
-HELD_OUT = ("statistic", "rank", "p_fixed", "counts_added")
+HELD_OUT = ("statistic", "rank", "p_fixed", "counts_added", "inflated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,10 @@ class Comparison:
     """An observed design, and the permuted designs that its statistics are compared with."""
 
     axis: Axis
-    observed: _core.Designs
-    null: _core.Designs | None
+    family: str
+    # By the kernel's family.
+    observed: dict[str, _core.Designs]
+    null: dict[str, _core.Designs] | None
     n_subsamples: int
     keep_null: bool
 
@@ -48,7 +51,8 @@ def run_chunk(
 
     `held_out` has the genes' fits along their folds' pseudotimes, NaN for a gene in no fold.
     """
-    columns = _fit_observed(values, comparison, n_threads)
+    chosen = None if held_out is None else held_out.get("inflated")
+    columns = _fit_observed(values, comparison, n_threads, chosen)
     if held_out is not None:
         _use_held_out(columns, held_out)
     status = columns["status"]
@@ -57,9 +61,8 @@ def run_chunk(
     if on_progress:
         on_progress((len(status) - len(genes)) * comparison.n_subsamples)
     if len(genes) and comparison.null is not None:
-        added = columns["counts_added"][genes] == 1
-        values = with_added_counts(_take(values, genes), comparison.null.model, added)
-        null = _core.null_statistics(values, comparison.null, n_threads, on_progress)
+        added, inflated = (columns[name][genes] == 1 for name in ("counts_added", "inflated"))
+        null = _null(_take(values, genes), comparison.null, added, inflated, n_threads, on_progress)
         tested = _test(columns["statistic"][genes], null)
         failed = tested["n_null_failed"] > comparison.n_subsamples / 2
         status[genes[failed]] = "null fits failed"
@@ -80,12 +83,38 @@ def fit_fold(
     return {name: columns[name] for name in ("status", *HELD_OUT) if name in columns}
 
 
-def _fit_observed(values: NDArray[Any], comparison: Comparison, n_threads: int) -> Columns:
+def _null(
+    values: NDArray[Any],
+    designs: dict[str, _core.Designs],
+    added: NDArray[np.bool_],
+    inflated: NDArray[np.bool_],
+    n_threads: int,
+    on_progress: Callable[[int], object] | None,
+) -> NDArray[np.float64]:
+    """Refit each gene as its statistic was fitted: in the same family, with any added counts."""
+    plain = next(iter(designs.values()))
+    values = with_added_counts(values, plain.model, added)
+    if not inflated.any():
+        return _core.null_statistics(values, plain, n_threads, on_progress)
+    null = np.empty((len(inflated), plain.count))
+    for marked, own in ((~inflated, plain), (inflated, designs["zinb"])):
+        if len(genes := np.flatnonzero(marked)):
+            null[genes] = _core.null_statistics(_take(values, genes), own, n_threads, on_progress)
+    return null
+
+
+def _fit_observed(
+    values: NDArray[Any],
+    comparison: Comparison,
+    n_threads: int,
+    chosen: NDArray[np.float64] | None = None,
+) -> Columns:
     columns = _describe_values(values)
     status = columns["status"]
     genes = np.flatnonzero(status == OK)
     if len(genes):
-        fit = _fit(_take(values, genes), comparison, n_threads)
+        chosen = np.full(len(genes), np.nan) if chosen is None else chosen[genes]
+        fit = _fit(_take(values, genes), comparison, chosen, n_threads)
         good = fit.pop("converged") & np.isfinite(fit["statistic"])
         status[genes[~good]] = "fit failed"
         columns |= _spread({name: fit[name][good] for name in fit}, genes[good], len(status))
@@ -114,15 +143,21 @@ def _describe_values(values: NDArray[Any]) -> Columns:
     return {"status": status, "mean": mean, "zero_fraction": (n_cells - seen) / n_cells}
 
 
-def _fit(values: NDArray[Any], comparison: Comparison, n_threads: int) -> Columns:
-    fit, added = fit_counts(values, comparison.observed, n_threads)
+def _fit(
+    values: NDArray[Any], comparison: Comparison, chosen: NDArray[np.float64], n_threads: int
+) -> Columns:
+    family = comparison.family
+    fit, added, inflated = fit_family(values, family, comparison.observed, chosen, n_threads)
     names = ("statistic", "rank", "edf", "theta", "aic", "coefficients", "covariance")
     columns: Columns = {name: getattr(fit, name) for name in names}
-    columns["counts_added"] = added
+    columns |= {"counts_added": added, "inflated": inflated}
+    columns["dropout_intercept"], columns["dropout_slope"] = fit.dropout.T
     good = columns["converged"] = np.asarray(fit.converged, dtype=bool)
     columns["p_fixed"] = np.full(len(good), np.nan)
-    columns["p_fixed"][good] = np.exp(log_p_fixed(fit.fixed_statistics[good], fit.rank[good]))
-    return columns | describe_curves(fit.coefficients, comparison.axis)
+    residual_df = len(values) - fit.edf[good] if family == "gaussian" else None
+    log_p = log_p_fixed(fit.fixed_statistics[good], fit.rank[good], residual_df)
+    columns["p_fixed"][good] = np.exp(log_p)
+    return columns | describe_curves(fit.coefficients, comparison.axis, family != "gaussian")
 
 
 def _test(statistic: NDArray[np.float64], null: NDArray[np.float64]) -> Columns:

@@ -8,29 +8,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptde import _core
 from ptde.knots import Floats
 from ptde.lineages import Axis
 
 
-def describe_curves(coefficients: Floats, axis: Axis) -> dict[str, Floats]:
+def describe_curves(coefficients: Floats, axis: Axis, log_link: bool) -> dict[str, Floats]:
     """Return each curve's range, its change from start to end, and where it peaks."""
     time = axis.occupied
-    curves = np.einsum("gk,tk->gt", coefficients, _core.basis(axis.knots, time)) / np.log(2)
+    curves = np.einsum("gk,tk->gt", coefficients, axis.basis(time))
+    if log_link:
+        curves /= np.log(2)
+    peak = time[curves.argmax(axis=1)]
     return {
         "log2_range": curves.max(axis=1) - curves.min(axis=1),
-        "log2_change": curves[:, -1] - curves[:, 0],
-        "peak_time": axis.to_user(time[curves.argmax(axis=1)]),
+        "log2_change": np.zeros(len(curves)) if axis.cyclic else curves[:, -1] - curves[:, 0],
+        "peak_time": axis.to_user(peak % 1 if axis.cyclic else peak),
     }
 
 
 def evaluate_curves(
     coefficients: Floats, covariance: Floats, axis: Axis, grid: Floats
 ) -> tuple[Floats, Floats]:
-    """Return log means and their standard errors, genes x grid; NaN outside the lineage."""
+    """Return linear predictors and their standard errors, genes x grid; NaN outside the lineage."""
     time = axis.from_user(grid)
     clipped = time.clip(0, 1)
-    basis = np.array(_core.basis(axis.knots, clipped))
+    basis = axis.basis(clipped)
     basis[np.abs(time - clipped) > 1e-9] = np.nan
     variance = np.einsum("gjk,tjk->gt", covariance, basis[:, :, None] * basis[:, None, :])
     return np.einsum("gk,tk->gt", coefficients, basis), np.sqrt(np.maximum(variance, 0))

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ptde import inputs, results
-from ptde.checks import checked_totals, seed_from
+from ptde.checks import check_finite, checked_totals, seed_from
+from ptde.confounding import check_collinearity
 from ptde.counts import Counts, as_counts
+from ptde.covariates import read_covariates, terms_of
 from ptde.engine import Folds, Settings, run_lineage
 from ptde.ensemble import Ensemble, align_subsamples, protection
+from ptde.families import Family, check_family
 from ptde.folds import fold_count, folds_of_genes
 from ptde.knots import KnotRule, knot_rule
 from ptde.labels import align, gene_positions
-from ptde.lineages import Lineage, fold_lineage, make_lineage
+from ptde.lineages import CellData, Lineage, fold_lineage, make_lineage
 from ptde.progress import progress_bar
 from ptde.results import Result
 from ptde.size_factors import HeldOut, estimate, require_genes
-from ptde.strata import SUBSAMPLE_FRACTION, Strata, stratum_codes
+from ptde.strata import SUBSAMPLE_FRACTION, stratum_codes
 from ptde.subsampling import Plan, infer_ensemble
 from ptde.threads import thread_count
+from ptde.trajectory.base import Method
 
 
 def pseudotime_de(
@@ -32,10 +37,14 @@ def pseudotime_de(
     *,
     genes: Any = None,
     layer: str | None = None,
-    family: Literal["nb"] = "nb",
+    family: Family = "nb",
     n_knots: int = 6,
     knots: str | ArrayLike = "auto",
+    cyclic: bool = False,
+    period: float | None = None,
     size_factors: str | ArrayLike | None = "auto",
+    covariates: Any = None,
+    weights: Any = None,
     strata: Any = None,
     n_subsamples: int | None = None,
     gene_folds: int = 10,
@@ -50,7 +59,8 @@ def pseudotime_de(
     Parameters
     ----------
     counts
-        Raw counts, cells x genes: an array, sparse matrix, DataFrame or AnnData.
+        Raw counts, cells x genes: an array, sparse matrix, DataFrame or AnnData. The Gaussian
+        family takes any finite values.
     pseudotime
         A vector, cells x lineages, one or several `obs` columns' names, an `Ensemble`, or a
         trajectory method: one of `ptde.trajectory`, or a function as `subsample` takes.
@@ -60,15 +70,28 @@ def pseudotime_de(
     layer
         The AnnData layer that holds the counts; by default `X`.
     family
-        "nb", the negative binomial.
+        "nb", the negative binomial; "zinb", with dropout tied to the mean; "auto", which picks
+        one of those for each gene by AIC; or "gaussian", for log expression and scores.
     n_knots
         The number of spline knots, 3 to 20.
     knots
         "even", "quantile", positions in the units of the pseudotime, or "auto": even, unless
         cells crowd into one interval or leave a wide gap.
+    cyclic
+        Whether the curve's ends join. They always do for a cyclic method or its `Ensemble`.
+    period
+        The length of the cycle, such as 2π or 24, by which times are wrapped; it implies
+        `cyclic`. By default 2π for a cyclic method, and otherwise the pseudotime's range.
     size_factors
         "auto" to estimate them from stable genes, None for no offset, a positive value for each
-        cell, or an `obs` column's name.
+        cell, or an `obs` column's name. The Gaussian family has none.
+    covariates
+        A table with cells in rows, one value for each cell, or `obs` columns' names. Floats are
+        numeric; labels, booleans and integer codes are categorical, and pseudotime is permuted
+        within their levels.
+    weights
+        Each cell's weight in each lineage, from 0 to 1: shaped like the pseudotime, or `obs`
+        columns' names. True takes the soft assignments of the method or `Ensemble`.
     strata
         A label for each cell, or an `obs` column's name, within which cells are subsampled.
     n_subsamples
@@ -88,9 +111,10 @@ def pseudotime_de(
     progress
         Whether to show a bar; by default on a terminal or in a notebook.
     """
-    if family != "nb":
-        raise ValueError(f"family must be 'nb', not {family!r}.")
-    rule = knot_rule(knots, n_knots)
+    check_family(family)
+    if period is None and getattr(pseudotime, "cyclic", False) is True:
+        period = 2 * np.pi
+    rule = knot_rule(knots, n_knots, cyclic, period)
     ensemble = pseudotime if isinstance(pseudotime, Ensemble) else None
     n_subsamples = inputs.subsample_count(n_subsamples, ensemble)
     n_threads = thread_count(n_threads)
@@ -104,11 +128,18 @@ def pseudotime_de(
         matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
         timed = times.notna().to_numpy().any(axis=1)
     positions = gene_positions(matrix.gene_names, genes)
-    size_factors = _looked_up(size_factors, matrix)
-    totals = checked_totals(matrix)
-    usable, factors = _usable_cells(matrix, totals, timed, size_factors)
+    size_factors = _looked_up(size_factors, matrix, family)
+    if family == "gaussian":
+        usable, factors, inferable = _gaussian_cells(matrix, pseudotime)
+    else:
+        totals = checked_totals(matrix)
+        usable, factors = _usable_cells(matrix, totals, timed, size_factors)
+        inferable = usable & inputs.cells_with_counts(totals, matrix)
     codes = stratum_codes(strata, matrix, usable & timed)
+    data = CellData(usable, codes, read_covariates(covariates, matrix, usable & timed))
     if callable(pseudotime):
+        if data.covariates is not None:
+            check_collinearity(terms_of(data.covariates, np.flatnonzero(usable)), "Over all cells")
         plan = Plan(
             n_subsamples,
             SUBSAMPLE_FRACTION,
@@ -119,13 +150,15 @@ def pseudotime_de(
             n_threads,
             progress,
         )
-        cells = np.flatnonzero(usable & inputs.cells_with_counts(totals, matrix))
-        ensemble = infer_ensemble(matrix, counts, pseudotime, cells, plan)
+        ensemble = infer_ensemble(matrix, counts, pseudotime, np.flatnonzero(inferable), plan)
         times = pd.DataFrame(ensemble.pseudotime)
 
-    lineages = _lineages(times, ensemble, n_subsamples, usable, rule, codes)
+    weights = inputs.lineage_weights(weights, ensemble, matrix, times)
+    if weights is not None:
+        times = times.where(weights > 0)
+    lineages = _lineages(times, ensemble, n_subsamples, data, rule, weights)
     held_out = _held_out(ensemble if gene_folds else None, matrix, times.columns)
-    folds = [_folds(held_out, index, each, usable) for index, each in enumerate(lineages)]
+    folds = [_folds(held_out, index, each) for index, each in enumerate(lineages)]
     if factors is None:
         factors = estimate(matrix, times.to_numpy(), n_threads, held_out)
     empty_cells = matrix.cell_names[~usable & timed]
@@ -151,16 +184,38 @@ def pseudotime_de(
         ensemble=ensemble,
         _genes=names,
         _curves={
-            each.name: results.lineage_curves(each.axis, part)
+            each.name: results.lineage_curves(each.axis, part, family != "gaussian")
             for each, part in zip(lineages, parts, strict=True)
         },
     )
 
 
-def _looked_up(size_factors: Any, counts: Counts) -> Any:
+def _looked_up(size_factors: Any, counts: Counts, family: str) -> Any:
     if size_factors is None or (isinstance(size_factors, str) and size_factors == "auto"):
-        return size_factors
+        return None if family == "gaussian" else size_factors
+    if family == "gaussian":
+        raise ValueError(
+            "size_factors do not apply to the Gaussian family: normalise the values first, or "
+            "pass log depth in covariates=."
+        )
     return inputs.given_size_factors(size_factors, counts)
+
+
+def _gaussian_cells(
+    values: Counts, pseudotime: Any
+) -> tuple[NDArray[np.bool_], NDArray[np.float64] | None, NDArray[np.bool_]]:
+    """Return the usable cells, unit size factors, and the cells that a method can place."""
+    check_finite(values)
+    every = inferable = np.ones(values.shape[0], bool)
+    if isinstance(pseudotime, Method) and getattr(pseudotime, "embedding", None) is None:
+        try:
+            inferable = inputs.cells_with_counts(checked_totals(values), values)
+        except ValueError as error:
+            raise ValueError(
+                f"{type(pseudotime).__name__} needs raw counts, and these values are not. Run "
+                "ptde.subsample on the counts, and pass its Ensemble with these values."
+            ) from error
+    return every, np.ones(len(every)), inferable
 
 
 def _usable_cells(
@@ -187,22 +242,20 @@ def _held_out(ensemble: Ensemble | None, counts: Counts, lineages: pd.Index[Any]
     )
 
 
-def _folds(
-    held_out: HeldOut | None, index: int, lineage: Lineage, usable: NDArray[np.bool_]
-) -> Folds | None:
+def _folds(held_out: HeldOut | None, index: int, lineage: Lineage) -> Folds | None:
     if held_out is None:
         return None
     times = held_out.times[index]
-    return Folds(held_out.numbers, lambda fold: fold_lineage(lineage, times[:, fold], usable))
+    return Folds(held_out.numbers, lambda fold: fold_lineage(lineage, times[:, fold]))
 
 
 def _lineages(
     times: pd.DataFrame,
     ensemble: Ensemble | None,
     n_subsamples: int,
-    usable: NDArray[np.bool_],
+    data: CellData,
     rule: KnotRule,
-    strata: Strata | None,
+    weights: pd.DataFrame | None,
 ) -> list[Lineage]:
     lineages = []
     for name, time in times.items():
@@ -210,7 +263,8 @@ def _lineages(
         if ensemble is not None and n_subsamples:
             held = ensemble.of_lineage(name).iloc[:, :n_subsamples]
             subsamples = align_subsamples(held, times.index)
-        lineages.append(make_lineage(name, time.to_numpy(), usable, rule, subsamples, strata))
+        own = data if weights is None else replace(data, weights=weights[name].to_numpy())
+        lineages.append(make_lineage(name, time.to_numpy(), own, rule, subsamples))
     return lineages
 
 
@@ -223,8 +277,8 @@ def _warn_of_changes(lineages: list[Lineage], empty_cells: pd.Index[Any]) -> Non
     for lineage in lineages:
         if (used := len(lineage.axis.knots)) < lineage.rule.count:
             warnings.warn(
-                f"Lineage {lineage.name!r} has only {used} distinct pseudotime values, "
-                f"so it gets {used} knots instead of {lineage.rule.count}.",
+                f"Lineage {lineage.name!r} has only {used - lineage.rule.cyclic} distinct "
+                f"pseudotime values, so it gets {used} knots instead of {lineage.rule.count}.",
                 stacklevel=3,
             )
 

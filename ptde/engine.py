@@ -6,12 +6,13 @@ Where there are too few genes for that, the kernel gets the spare threads.
 
 from __future__ import annotations
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from ptde import _core
 from ptde.chunk import Columns, Comparison, fit_fold, gather, run_chunk
 from ptde.counts import Counts, Positions
+from ptde.families import KERNEL_FAMILIES
 from ptde.folds import FAILED
 from ptde.lineages import Lineage
 
@@ -66,20 +68,30 @@ def run_lineage(
 ) -> Columns:
     """Test genes along one lineage. `report` receives numbers of finished null fits."""
     held_out = None if folds is None else _fit_folds(counts, genes, folds, size_factors, settings)
-    model = _model(lineage, size_factors, settings)
-    null = None
-    if settings.n_subsamples:
-        draw = partial(lineage.null_draw, settings.seed)
-        null = _core.Designs(model, draw, settings.n_subsamples, settings.n_threads)
-    observed = _core.Designs(model, lineage.observed_draw, 1)
-    comparison = Comparison(lineage.axis, observed, null, settings.n_subsamples, settings.keep_null)
+    comparison = _comparison(lineage, size_factors, settings)
     return _run_comparison(
         counts, genes, lineage.cells, comparison, held_out, settings.n_threads, report
     )
 
 
-def _model(lineage: Lineage, size_factors: NDArray[np.float64], settings: Settings) -> _core.Model:
-    return _core.Model(np.log(size_factors[lineage.cells]), family=settings.family)
+def _comparison(
+    lineage: Lineage, size_factors: NDArray[np.float64], settings: Settings
+) -> Comparison:
+    family, count = settings.family, settings.n_subsamples
+    first, *others = (lineage.model(name, size_factors) for name in KERNEL_FAMILIES[family])
+
+    def designs(draw: Callable[[int], _core.Draw], count: int) -> dict[str, _core.Designs]:
+        laid_out = _core.Designs(first, draw, count, settings.n_threads if count > 1 else 1)
+        by_family = {first.family: laid_out}
+        # Layouts do not depend on the family, so they are shared.
+        for model in others:
+            by_family[model.family] = copy.copy(laid_out)
+            by_family[model.family].model = model
+        return by_family
+
+    null = designs(partial(lineage.null_draw, settings.seed), count) if count else None
+    observed = designs(lineage.observed_draw, 1)
+    return Comparison(lineage.axis, family, observed, null, count, settings.keep_null)
 
 
 def _fit_folds(
@@ -100,8 +112,7 @@ def _fit_folds(
     @lru_cache(maxsize=1)
     def along(number: int) -> tuple[Positions, Comparison]:
         lineage = folds.lineage(number)
-        observed = _core.Designs(_model(lineage, size_factors, settings), lineage.observed_draw, 1)
-        return lineage.cells, Comparison(lineage.axis, observed, None, 0, False)
+        return lineage.cells, _comparison(lineage, size_factors, replace(settings, n_subsamples=0))
 
     def work(rows: Positions, block: NDArray[np.floating]) -> Work:
         cells, comparison = along(int(numbers[rows[0]]))

@@ -2,10 +2,14 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 _N_NODES = 32
 # Outside this range the factor that the contour computes no longer shows in log p.
 _STATISTIC_RANGE = (1e-40, 1e18)
+# Where the log of an estimated variance is sampled, in standard deviations; its left tail is long.
+_VARIANCE_STEP = 0.75
+_VARIANCE_GRID = np.arange(-16, 9) * _VARIANCE_STEP
 
 
 def _talbot_rule() -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
@@ -23,7 +27,9 @@ def _talbot_rule() -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
 _NODES, _WEIGHTS = _talbot_rule()
 
 
-def log_p_fixed(statistics: ArrayLike, rank: ArrayLike) -> NDArray[np.float64]:
+def log_p_fixed(
+    statistics: ArrayLike, rank: ArrayLike, residual_df: ArrayLike | None = None
+) -> NDArray[np.float64]:
     """Natural log of ``p_fixed``, the mean of the p-values for the two signs of the last term.
 
     Parameters
@@ -32,6 +38,9 @@ def log_p_fixed(statistics: ArrayLike, rank: ArrayLike) -> NDArray[np.float64]:
         Genes × 2: the statistic under each sign.
     rank
         Each gene's reference degrees of freedom. A NaN in either input gives NaN.
+    residual_df
+        Where the variance was estimated, each gene's degrees of freedom for it. The reference is
+        then like an F law, and otherwise like a χ².
     """
     statistics = np.asarray(statistics, dtype=np.float64)
     rank = np.asarray(rank, dtype=np.float64)
@@ -41,9 +50,30 @@ def log_p_fixed(statistics: ArrayLike, rank: ArrayLike) -> NDArray[np.float64]:
             f"got {statistics.shape} and {rank.shape}"
         )
     with np.errstate(invalid="ignore", under="ignore"):
-        first, second = (_log_tail(x, np.maximum(rank, 1)) for x in statistics.T)
+        rank = np.maximum(rank, 1)
+        if residual_df is None:
+            first, second = (_log_tail(x, rank) for x in statistics.T)
+        else:
+            df = np.maximum(np.rint(np.asarray(residual_df, dtype=np.float64)), 1)
+            first, second = (_log_ratio_tail(x, rank, df) for x in statistics.T)
         log_p: NDArray[np.float64] = np.minimum(np.logaddexp(first, second) - np.log(2), 0)
     return log_p
+
+
+def _log_ratio_tail(
+    statistic: NDArray[np.float64], rank: NDArray[np.float64], df: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """log E[tail(statistic · V)] for V = χ²_df / df: the trapezoid rule in log V, about the mode."""
+    x, r, m = np.maximum(statistic, 0)[:, None], rank[:, None], df[:, None]
+    nu = r % 1
+    decay = 2 * x / (1 + nu + np.sqrt(1 - nu**2))
+    sd = np.sqrt(2 / (m + r / 2))
+    log_v = np.minimum(np.log((m + r - 1) / (m + decay)), 0) + sd * _VARIANCE_GRID
+    v = np.exp(log_v)
+    log_density = m / 2 * (np.log(m / 2) + log_v - v) - special.gammaln(m / 2)
+    log_tail = _log_tail((x * v).ravel(), np.repeat(rank, v.shape[1])).reshape(v.shape)
+    terms = log_tail + log_density + np.log(sd * _VARIANCE_STEP)
+    return np.asarray(np.logaddexp.reduce(terms, axis=1))
 
 
 def _log_tail(statistic: NDArray[np.float64], rank: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -26,7 +26,7 @@ def counts_and_pseudotime(
     counts = as_counts(data, layer)
     if isinstance(pseudotime, Ensemble):
         pseudotime = pseudotime.pseudotime
-    elif _names_columns(pseudotime):
+    elif names_columns(pseudotime):
         pseudotime = obs_columns(counts, pseudotime, "pseudotime")
     table = lineage_table(pseudotime)
     labels = table.index
@@ -45,7 +45,8 @@ def counts_and_pseudotime(
     return counts, table.replace([np.inf, -np.inf], np.nan)
 
 
-def _names_columns(value: Any) -> bool:
+def names_columns(value: Any) -> bool:
+    """Tell whether an option is the name of a column, or a list of names."""
     if isinstance(value, list | tuple):
         return len(value) > 0 and all(isinstance(item, str) for item in value)
     return isinstance(value, str)
@@ -94,6 +95,37 @@ def given_size_factors(size_factors: Any, counts: Counts) -> NDArray[np.float64]
     if table.shape[1] != 1:
         raise ValueError(f"size_factors must be one value for each cell, not {table.shape[1]}.")
     return table.to_numpy()[:, 0]
+
+
+def lineage_weights(
+    weights: Any, ensemble: Ensemble | None, counts: Counts, times: pd.DataFrame
+) -> pd.DataFrame | None:
+    """Return each cell's weight in each lineage, laid out like `times`; 0 where it has none."""
+    if weights is None or weights is False:
+        return None
+    if weights is True:
+        if ensemble is None or ensemble.weights is None:
+            raise ValueError(
+                "weights=True takes the soft assignments of a method such as Slingshot, or of "
+                "its Ensemble, and this pseudotime has none. Pass the weights themselves."
+            )
+        weights = ensemble.weights
+    elif names_columns(weights):
+        weights = obs_columns(counts, weights, "weights")
+    table = align(as_table(weights, "weights"), counts.cell_names, "weights")
+    if table.shape[1] != times.shape[1]:
+        raise ValueError(f"weights has {table.shape[1]} column(s) for {times.shape[1]} lineage(s).")
+    if set(table.columns) == set(times.columns):
+        table = table[times.columns]
+    values = table.to_numpy()
+    valid = (values >= 0) & (values <= 1 + 1e-6)
+    if len(bad := np.argwhere(times.notna().to_numpy() & ~valid)):
+        cell, lineage = bad[0]
+        raise ValueError(
+            f"weights must be from 0 to 1, but cell {counts.cell_names[cell]} has "
+            f"{values[cell, lineage]} in lineage {times.columns.tolist()[lineage]!r}."
+        )
+    return pd.DataFrame(np.where(valid, values, 0.0), times.index, times.columns)
 
 
 def positive_size_factors(

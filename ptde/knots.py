@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ CROWDED = 0.75
 # Rescaled times closer than this differ by rounding alone, and count as one value.
 _RESOLUTION = 1e-9
 _LEAST_GAP = 1e-4
+# The first and last knots of a cyclic curve are one point.
+MIN_CYCLIC_KNOTS = MIN_KNOTS + 1
 
 
 def rescale(time: Floats) -> Floats:
@@ -35,11 +38,36 @@ def distinct_values(ordered: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class KnotRule:
-    """How knots are placed, on the full data and on each subsample alike."""
+    """How times are scaled and knots placed, on the full data and on each subsample alike."""
 
     placement: str
     count: int
     positions: Floats | None = None
+    cyclic: bool = False
+    # In the user's units; None where the range of the times sets the scale.
+    period: float | None = None
+
+    @property
+    def least(self) -> int:
+        """The fewest knots that make a curve."""
+        return MIN_CYCLIC_KNOTS if self.cyclic else MIN_KNOTS
+
+    def span(self, time: Floats) -> tuple[float, float]:
+        """Return the times, in the user's units, that map to 0 and 1."""
+        return (0.0, self.period) if self.period else (float(time.min()), float(time.max()))
+
+    def scale(self, time: Floats) -> Floats:
+        """Map times in the user's units onto [0, 1]."""
+        return time / self.period % 1 if self.period else rescale(time)
+
+    def distinct(self, ordered: Floats) -> Floats:
+        """Return where knots can go among sorted, scaled times. A cycle's first is at both ends."""
+        distinct = distinct_values(ordered)
+        if not self.cyclic:
+            return distinct
+        if distinct[-1] - distinct[0] > 1 - _RESOLUTION:
+            distinct = distinct[:-1]
+        return np.concatenate(([0.0], distinct[1:], [1.0]))
 
     def within(self, start: float, end: float) -> KnotRule:
         """Turn positions in the user's units into shares of a lineage's range."""
@@ -47,10 +75,10 @@ class KnotRule:
             return self
         shares = (self.positions - start) / (end - start)
         inner = shares[(shares > _RESOLUTION) & (shares < 1 - _RESOLUTION)]
-        if shares[0] > _RESOLUTION or shares[-1] < 1 - _RESOLUTION or len(inner) + 2 < MIN_KNOTS:
+        if shares[0] > _RESOLUTION or shares[-1] < 1 - _RESOLUTION or len(inner) + 2 < self.least:
             raise ValueError(
                 f"knots must span the pseudotime, which runs from {start:g} to {end:g}, "
-                "in its own units and with at least one knot inside that range."
+                f"in its own units and with at least {self.least - 2} inside that range."
             )
         if np.diff(np.r_[0.0, inner, 1.0]).min() < _LEAST_GAP:
             raise ValueError(
@@ -62,9 +90,9 @@ class KnotRule:
     def place(self, time: Floats) -> tuple[Floats, str] | None:
         """Return knots for rescaled times and the placement used; None if too few differ."""
         ordered = np.sort(time)
-        distinct = distinct_values(ordered)
+        distinct = self.distinct(ordered)
         count = min(self.count, len(distinct))
-        if count < MIN_KNOTS:
+        if count < self.least:
             return None
         if self.positions is not None and count == self.count:
             return self.positions, self.placement
@@ -93,8 +121,15 @@ def _even_knots_suit(knots: Floats, ordered: Floats, distinct: Floats) -> bool:
     return True
 
 
-def knot_rule(knots: Any, n_knots: int) -> KnotRule:
-    """Check the `knots` and `n_knots` options."""
+def knot_rule(
+    knots: Any, n_knots: int, cyclic: bool = False, period: float | None = None
+) -> KnotRule:
+    """Check the options that shape the spline. A period makes it cyclic."""
+    if not isinstance(cyclic, bool | np.bool_):
+        raise TypeError(f"cyclic must be True or False, not {cyclic!r}; period= sets the period.")
+    is_number = isinstance(period, Real) and not isinstance(period, bool)
+    if period is not None and not (is_number and 0 < period < np.inf):
+        raise ValueError(f"period must be a positive number, such as 2π or 24, not {period!r}.")
     if isinstance(knots, str) and knots in ("auto", "even", "quantile"):
         rule = KnotRule(knots, whole_number(n_knots, "n_knots"))
     elif np.ndim(knots) == 1:
@@ -107,6 +142,10 @@ def knot_rule(knots: Any, n_knots: int) -> KnotRule:
             f"knots must be 'auto', 'even', 'quantile' or a list of positions, not {knots!r}; "
             "n_knots sets their number."
         )
-    if not MIN_KNOTS <= rule.count <= MAX_KNOTS:
-        raise ValueError(f"There must be {MIN_KNOTS} to {MAX_KNOTS} knots, not {rule.count}.")
+    rule = replace(rule, cyclic=bool(cyclic or period), period=period and float(period))
+    if not rule.least <= rule.count <= MAX_KNOTS:
+        curve = " for a cyclic curve" if rule.cyclic else ""
+        raise ValueError(
+            f"There must be {rule.least} to {MAX_KNOTS} knots{curve}, not {rule.count}."
+        )
     return rule

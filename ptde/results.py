@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptde.chunk import OK, Columns, gather
 from ptde.curves import evaluate_curves
 from ptde.ensemble import Ensemble
+from ptde.families import KERNEL_FAMILIES
 from ptde.labels import gene_positions, near_matches
 from ptde.lineages import Axis
 
@@ -31,6 +32,8 @@ COLUMNS = [
     "theta",
     "aic",
     "family",
+    "dropout_intercept",
+    "dropout_slope",
     "log2_range",
     "log2_change",
     "peak_time",
@@ -45,11 +48,12 @@ _Z_95 = 1.959963984540054
 
 @dataclass(frozen=True, eq=False)
 class LineageCurves:
-    """One lineage's fitted curves: log means at the knots, and their covariance."""
+    """One lineage's fitted curves: linear predictors at the knots, and their covariance."""
 
     axis: Axis
     coefficients: NDArray[np.float64]
     covariance: NDArray[np.float64]
+    log_link: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +104,9 @@ class Result:
 
         `grid` is in the units of the pseudotime: by default 100 points over each lineage.
         The columns are `lineage`, `pseudotime`, `log_mean` (natural log) and its standard error
-        `se`, and `mean` with its 95% band `lower` to `upper`. They are NaN outside a lineage.
+        `se`, and `mean` with its 95% band `lower` to `upper`. They are NaN outside a lineage;
+        a cyclic curve repeats. Numeric covariates are at their mean, and others at their first
+        level. Under the Gaussian family all are on the values' scale, and `log_mean` is `mean`.
         """
         if lineage is not None and lineage not in self._curves:
             hint = near_matches(lineage, self._curves)
@@ -119,15 +125,16 @@ class Result:
             grid = np.linspace(fit.axis.start, fit.axis.end, 100)
         log_mean, se = evaluate_curves(fit.coefficients[rows], fit.covariance[rows], fit.axis, grid)
         log_mean, se = log_mean.ravel(), se.ravel()
+        to_mean = np.exp if fit.log_link else np.positive
         with np.errstate(over="ignore"):
             columns = {
                 "lineage": name,
                 "pseudotime": np.tile(grid, len(rows)),
                 "log_mean": log_mean,
                 "se": se,
-                "mean": np.exp(log_mean),
-                "lower": np.exp(log_mean - _Z_95 * se),
-                "upper": np.exp(log_mean + _Z_95 * se),
+                "mean": to_mean(log_mean),
+                "lower": to_mean(log_mean - _Z_95 * se),
+                "upper": to_mean(log_mean + _Z_95 * se),
             }
         return pd.DataFrame(columns, index=self._genes[rows].repeat(len(grid)))
 
@@ -145,7 +152,8 @@ def gene_table(
     tables = []
     for name, columns in zip(names, parts, strict=True):
         data: dict[str, Any] = {key: columns.get(key, np.nan) for key in COLUMNS}
-        data |= {"lineage": name, "family": family}
+        inflated = np.broadcast_to(columns.get("inflated", 0) == 1, len(genes))
+        data |= {"lineage": name, "family": np.where(inflated, "zinb", KERNEL_FAMILIES[family][0])}
         data["counts_added"] = data["counts_added"] == 1
         if "pvalue" in columns:
             data["qvalue"] = benjamini_hochberg(columns["pvalue"])
@@ -157,13 +165,13 @@ def gene_table(
     return table
 
 
-def lineage_curves(axis: Axis, columns: Columns) -> LineageCurves:
+def lineage_curves(axis: Axis, columns: Columns, log_link: bool) -> LineageCurves:
     """Keep what is needed to evaluate a lineage's curves."""
     n_genes, n_knots = len(columns["status"]), len(axis.knots)
     if "coefficients" in columns:
-        return LineageCurves(axis, columns["coefficients"], columns["covariance"])
+        return LineageCurves(axis, columns["coefficients"], columns["covariance"], log_link)
     missing = np.full((n_genes, n_knots, n_knots), np.nan)
-    return LineageCurves(axis, missing[:, 0], missing)
+    return LineageCurves(axis, missing[:, 0], missing, log_link)
 
 
 def stacked_null(parts: Sequence[Columns]) -> NDArray[np.float64] | None:

@@ -50,6 +50,13 @@ def fit_counts(
         clear = (seen >= _ENOUGH_CELLS) | (again.statistic > _CLEAR_STATISTIC)
         use = again.converged & (clear | ~fit.converged[added])
         added[added] = use
-        for field in fields(fit):
-            getattr(fit, field.name)[added] = getattr(again, field.name)[use]
+        replace_fits(fit, added, again, use)
     return fit, added
+
+
+def replace_fits(
+    fit: _core.Fit, genes: NDArray[np.bool_], other: _core.Fit, rows: NDArray[np.bool_]
+) -> None:
+    """Overwrite the marked genes' fits with the marked rows of another."""
+    for field in fields(fit):
+        getattr(fit, field.name)[genes] = getattr(other, field.name)[rows]
