@@ -18,11 +18,14 @@ def describe_curves(coefficients: Floats, axis: Axis, log_link: bool) -> dict[st
     curves = np.einsum("gk,tk->gt", coefficients, axis.basis(time))
     if log_link:
         curves /= np.log(2)
-    peak = time[curves.argmax(axis=1)]
+    spread, peak = np.ptp(curves, axis=1), time[curves.argmax(axis=1)]
+    if axis.cyclic:
+        # A cyclic curve can be smoothed until it is flat to within rounding.
+        peak = np.where(spread > 1e-12 * np.abs(curves[:, 0]), peak % 1, np.nan)
     return {
-        "log2_range": curves.max(axis=1) - curves.min(axis=1),
+        "log2_range": spread,
         "log2_change": np.zeros(len(curves)) if axis.cyclic else curves[:, -1] - curves[:, 0],
-        "peak_time": axis.to_user(peak % 1 if axis.cyclic else peak),
+        "peak_time": axis.to_user(peak),
     }
 
 

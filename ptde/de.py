@@ -112,9 +112,7 @@ def pseudotime_de(
         Whether to show a bar; by default on a terminal or in a notebook.
     """
     check_family(family)
-    if period is None and getattr(pseudotime, "cyclic", False) is True:
-        period = 2 * np.pi
-    rule = knot_rule(knots, n_knots, cyclic, period)
+    rule = knot_rule(knots, n_knots, cyclic, _period(pseudotime, period))
     ensemble = pseudotime if isinstance(pseudotime, Ensemble) else None
     n_subsamples = inputs.subsample_count(n_subsamples, ensemble)
     n_threads = thread_count(n_threads)
@@ -136,6 +134,7 @@ def pseudotime_de(
         usable, factors = _usable_cells(matrix, totals, timed, size_factors)
         inferable = usable & inputs.cells_with_counts(totals, matrix)
     codes = stratum_codes(strata, matrix, usable & timed)
+    weights = inputs.given_weights(weights, matrix)
     data = CellData(usable, codes, read_covariates(covariates, matrix, usable & timed))
     if callable(pseudotime):
         if data.covariates is not None:
@@ -188,6 +187,15 @@ def pseudotime_de(
             for each, part in zip(lineages, parts, strict=True)
         },
     )
+
+
+def _period(pseudotime: Any, period: float | None) -> float | None:
+    """A cyclic method or Ensemble gives radians."""
+    if getattr(pseudotime, "cyclic", False) is not True:
+        return period
+    if period is not None and not np.isclose(period, 2 * np.pi):
+        raise ValueError(f"This pseudotime is in radians, so its period is 2π, not {period!r}.")
+    return 2 * np.pi
 
 
 def _looked_up(size_factors: Any, counts: Counts, family: str) -> Any:

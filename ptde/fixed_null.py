@@ -63,7 +63,7 @@ def log_p_fixed(
 def _log_ratio_tail(
     statistic: NDArray[np.float64], rank: NDArray[np.float64], df: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """log E[tail(statistic · V)] for V = χ²_df / df: the trapezoid rule in log V, about the mode."""
+    """log E[tail(statistic · V)] for V = χ²_df / df: the trapezoid rule in log V, at the mode."""
     x, r, m = np.maximum(statistic, 0)[:, None], rank[:, None], df[:, None]
     nu = r % 1
     decay = 2 * x / (1 + nu + np.sqrt(1 - nu**2))

@@ -97,22 +97,29 @@ def given_size_factors(size_factors: Any, counts: Counts) -> NDArray[np.float64]
     return table.to_numpy()[:, 0]
 
 
+def given_weights(weights: Any, counts: Counts) -> pd.DataFrame | bool:
+    """Put the user's weights in the order of the cells; True stands for a method's own."""
+    if weights is None or isinstance(weights, bool):
+        return bool(weights)
+    if names_columns(weights):
+        weights = obs_columns(counts, weights, "weights")
+    return align(as_table(weights, "weights"), counts.cell_names, "weights")
+
+
 def lineage_weights(
-    weights: Any, ensemble: Ensemble | None, counts: Counts, times: pd.DataFrame
+    weights: pd.DataFrame | bool, ensemble: Ensemble | None, counts: Counts, times: pd.DataFrame
 ) -> pd.DataFrame | None:
     """Return each cell's weight in each lineage, laid out like `times`; 0 where it has none."""
-    if weights is None or weights is False:
+    if weights is False:
         return None
+    table: Any = weights
     if weights is True:
         if ensemble is None or ensemble.weights is None:
             raise ValueError(
                 "weights=True takes the soft assignments of a method such as Slingshot, or of "
                 "its Ensemble, and this pseudotime has none. Pass the weights themselves."
             )
-        weights = ensemble.weights
-    elif names_columns(weights):
-        weights = obs_columns(counts, weights, "weights")
-    table = align(as_table(weights, "weights"), counts.cell_names, "weights")
+        table = given_weights(ensemble.weights, counts)
     if table.shape[1] != times.shape[1]:
         raise ValueError(f"weights has {table.shape[1]} column(s) for {times.shape[1]} lineage(s).")
     if set(table.columns) == set(times.columns):
