@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ptde.counts import Counts, Positions
-from ptde.labels import align, no_labels, obs_columns
+from ptde.groups import group_codes
 
 SUBSAMPLE_FRACTION = 0.8
 Strata = NDArray[np.integer]
@@ -19,17 +18,7 @@ def stratum_codes(strata: Any, counts: Counts, needed: NDArray[np.bool_]) -> Str
     """Number each cell's stratum, from labels or an `obs` column; `needed` cells must have one."""
     if strata is None:
         return None
-    if isinstance(strata, str):
-        strata = obs_columns(counts, strata, "strata").iloc[:, 0]
-    if np.ndim(strata) != 1:
-        raise ValueError(f"strata must be one label for each cell, not shape {np.shape(strata)}.")
-    if not isinstance(strata, pd.Series):
-        strata = pd.Series(strata).set_axis(no_labels(len(strata)))
-    labels = align(strata.to_frame(), counts.cell_names, "strata").iloc[:, 0]
-    codes, names = pd.factorize(labels)
-    if len(bad := np.flatnonzero(needed & (codes < 0))):
-        first = counts.cell_names[bad[0]]
-        raise ValueError(f"strata has no label for {len(bad)} cell(s), such as cell {first}.")
+    codes, names = group_codes(strata, counts, "strata", needed)
     # NumPy sorts narrow integers in linear time.
     return codes.astype(np.min_scalar_type(-len(names) - 1))
 

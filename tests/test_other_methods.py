@@ -53,6 +53,14 @@ def test_graph_recovers_the_trajectory_in_subsamples_and_folds(topology, n_linea
         assert max(same.mean(), 1 - same.mean()) >= 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_subsamples_keep_the_shape_of_a_faint_fork(seed):
+    counts = simulate(topology="fork", rng=seed).counts
+    ensemble = ptde.subsample(counts, PrincipalGraph(), n_subsamples=20, n_threads=1)
+    assert ensemble.topology_support >= 0.8
+    assert (ensemble.gene_folds >= 0).all()
+
+
 def test_graph_finds_one_lineage_in_noise():
     assert all(PrincipalGraph()(simulate(changing=0, rng=s).counts).ndim == 1 for s in range(5))
 
@@ -175,7 +183,7 @@ def test_cyclic_follows_the_measured_phase():
         (DiffusionPseudotime(n_neighbors=1), "n_neighbors"),
         (Cyclic(genes=["gene1", "gene2"]), "at least 3 genes"),
         (Cyclic(genes=["gene1"], embedding=np.eye(50)), "not both"),
-        (Cyclic(batch=[None] + ["a"] * 49), "no label for the cell 'cell1'"),
+        (Cyclic(batch=[None] + ["a"] * 49), "no label for 1 cell.*'cell1'"),
     ],
 )
 def test_bad_options_are_named(method, message):

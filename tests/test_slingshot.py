@@ -173,7 +173,7 @@ def test_identical_cells_are_refused():
         ({"start": "a", "ends": ["a"]}, "among the ends"),
         ({"ends": ["a", "b", "left", "right"]}, "Every cluster"),
         ({"clusters": 0}, "from 1 to 200"),
-        ({"clusters": 2.5}, "a label for each cell"),
+        ({"clusters": 2.5}, "one label for each cell"),
         ({"clusters": ["a", "b"]}, "2 rows"),
         ({"clusters": [None] + ["a"] * 299}, "no label for 1 cell"),
         ({"clusters": range(300)}, "the limit is 200"),

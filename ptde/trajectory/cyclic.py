@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ptde.counts import Counts, Positions, as_counts
+from ptde.groups import group_codes
 from ptde.knots import Floats
-from ptde.labels import align, gene_positions, no_labels, obs_columns
+from ptde.labels import gene_positions
 from ptde.trajectory.base import InferenceError, Inferred, Method
 from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder
 
@@ -49,7 +50,9 @@ class Cyclic(Method):
     cyclic: ClassVar[bool] = True
 
     def prepare(self, counts: Counts, data: Any) -> _PreparedCyclic:
-        batch = _batch_codes(self.batch, counts)
+        batch = np.zeros(counts.shape[0], dtype=np.intp)
+        if self.batch is not None:
+            batch = group_codes(self.batch, counts, "batch")[0]
         columns, n_genes = np.arange(counts.shape[1]), self.n_genes
         if self.genes is not None:
             if self.embedding is not None:
@@ -81,20 +84,6 @@ class _PreparedCyclic:
         points = self.embedder.embed(cells, np.flatnonzero(np.isin(self.columns, held_out)))
         batch = np.unique(self.batch[cells], return_inverse=True)[1]
         return Inferred(_phase(points, batch)[:, None])
-
-
-def _batch_codes(batch: Any, counts: Counts) -> Positions:
-    if batch is None:
-        return np.zeros(counts.shape[0], dtype=np.intp)
-    if isinstance(batch, str):
-        batch = obs_columns(counts, batch, "batch")[batch]
-    if not isinstance(batch, pd.Series):
-        batch = pd.Series(list(batch), index=no_labels(len(batch)))
-    codes = pd.factorize(align(batch.to_frame(), counts.cell_names, "batch").iloc[:, 0])[0]
-    if (codes < 0).any():
-        cell = counts.cell_names[int(codes.argmin())]
-        raise ValueError(f"batch has no label for the cell {cell!r}.")
-    return codes
 
 
 def _batch_means(values: Floats, batch: Positions) -> Floats:

@@ -53,7 +53,7 @@ class PrincipalComponents:
     fixed = False
 
     def __init__(self, counts: Counts, n_genes: int, n_components: int) -> None:
-        self._n_genes, self._n_components = n_genes, n_components
+        self._n_genes, self.n_components = n_genes, n_components
         self._totals = checked_totals(counts)
         self._log_depth = log_depths(self._totals)
         self._counts = Rows.read(counts)
@@ -149,7 +149,7 @@ class PrincipalComponents:
         cross = sums[2, genes] - log_depth.mean() * sums[0, genes]
         pair = np.array([slopes, cross - extra_depth @ extra_depth / 2 * slopes], np.float32)
         products -= pair.T @ pair[::-1].copy()
-        loadings = _signed(leading_eigenvectors(products, self._n_components))
+        loadings = _signed(leading_eigenvectors(products, self.n_components))
         if pool.by_gene is None:
             scores = _project(read, cells, genes, mean, loadings)
         else:
@@ -193,7 +193,7 @@ class PrincipalComponents:
             block -= np.outer(extra_depth[cells], slopes)
             return block
 
-        count = min(self._n_components, len(cells) - 1)
+        count = min(self.n_components, len(cells) - 1)
         if len(cells) > len(genes):
             loadings = leading_eigenvectors(_products(read, cells, genes, mean), count)
             return _project(read, cells, genes, mean, _signed(loadings))

@@ -12,9 +12,10 @@ from ptde.counts import Counts, Positions
 from ptde.extras import require
 from ptde.knots import Floats
 from ptde.trajectory.base import InferenceError, Inferred, Method
-from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder
-from ptde.trajectory.principal_tree import Tree, principal_tree
+from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder, spread_points
+from ptde.trajectory.principal_tree import Tree, principal_tree, usual_leaves
 from ptde.trajectory.root import Root, root_cells
+from ptde.trajectory.trees import likely_root
 
 _MAX_NODES = 200
 _MIN_CELLS = 10
@@ -63,15 +64,18 @@ class PrincipalGraph(Method):
         embedder = make_embedder(
             counts, data, self.embedding, n_genes=self.n_genes, n_components=self.n_components
         )
-        graph = _PreparedGraph(embedder, self.umap, n_nodes, self.min_branch)
         cells = np.arange(counts.shape[0])
+        points = _checked_points(embedder, cells, cells[:0])
+        placed, _ = _placed(points, self.umap, 0)
+        n_leaves = usual_leaves(placed, n_nodes, self.min_branch)
+        graph = _PreparedGraph(embedder, self.umap, n_nodes, self.min_branch, n_leaves)
         if given is None:
             # Every subsample must start from the same leaf, so choose it once.
-            time = np.nanmin(graph.infer(cells, cells[:0], 0).time, axis=1)
+            time = np.nanmin(graph.times(placed, cells, 0), axis=1)
             start = np.flatnonzero(time <= np.quantile(time, 0.05))
         else:
             start = given
-        root = Root.at(start, embedder.embed(cells, cells[:0]))
+        root = Root.at(start, points)
         return replace(graph, root=root, near_leaf=1.0 if given is None else _NEAR_LEAF)
 
 
@@ -81,6 +85,7 @@ class _PreparedGraph:
     umap: bool
     n_nodes: int
     min_branch: float
+    n_leaves: int
     root: Root | None = None
     near_leaf: float = 1.0
 
@@ -89,24 +94,33 @@ class _PreparedGraph:
         return self.embedder.genes
 
     def infer(self, cells: Positions, held_out: Positions, seed: int) -> Inferred:
-        if len(cells) < _MIN_CELLS:
-            raise InferenceError(f"A principal graph needs {_MIN_CELLS} cells, not {len(cells)}.")
-        points = self.embedder.embed(cells, held_out)
-        if not np.ptp(points, axis=0).any():
-            raise InferenceError("All cells have the same coordinates.")
-        if self.umap:
-            points = _umap(points, seed)
-        points = np.ascontiguousarray(points - points.mean(axis=0))
-        spread = np.sqrt(points.var(axis=0).sum())
-        points /= spread
-        tree = principal_tree(points, self.n_nodes, self.min_branch, seed)
+        points, spread = _placed(_checked_points(self.embedder, cells, held_out), self.umap, seed)
+        return Inferred(spread * self.times(points, cells, seed))
+
+    def times(self, points: Floats, cells: Positions, seed: int) -> Floats:
+        """Fit the tree to these cells' points, and measure along each lineage."""
+        tree = principal_tree(points, self.n_nodes, self.min_branch, self.n_leaves, seed)
         distances = tree.distances()
         if self.root is None:
-            start = tree.likely_root()
+            start = likely_root(tree.nodes, tree.leaves.tolist(), tree.leaves.tolist())
         else:
             centre = points[self.root.among(cells)].mean(axis=0)
             start = _root_node(tree, distances, centre, self.near_leaf)
-        return Inferred(spread * _lineage_times(points, tree, distances, start))
+        return _lineage_times(points, tree, distances, start)
+
+
+def _checked_points(embedder: Embedder, cells: Positions, held_out: Positions) -> Floats:
+    if len(cells) < _MIN_CELLS:
+        raise InferenceError(f"A principal graph needs {_MIN_CELLS} cells, not {len(cells)}.")
+    return spread_points(embedder, cells, held_out)
+
+
+def _placed(points: Floats, umap: bool, seed: int) -> tuple[Floats, float]:
+    """Return the tree's coordinates, centred and of unit spread, and the spread they had."""
+    if umap:
+        points = _umap(points, seed)
+    spread = float(np.sqrt(points.var(axis=0).sum()))
+    return np.ascontiguousarray((points - points.mean(axis=0)) / spread), spread
 
 
 def _node_count(n_nodes: int | None, n_cells: int) -> int:

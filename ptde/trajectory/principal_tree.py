@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ptde._core import principal
 from ptde.counts import Positions
 from ptde.knots import Floats
-from ptde.trajectory.slingshot_tree import _spanning_tree
+from ptde.strata import SUBSAMPLE_FRACTION
+from ptde.trajectory.trees import spanning_tree
 
 _K_MEANS_STEPS = 10
 _SEARCH_STEPS = 12
@@ -18,7 +19,13 @@ _POLISH_STEPS = 4
 # The pull of an edge on its two nodes, where all cells together pull with 1.
 _TENSION = 0.018
 # Noise alone grows branches of up to about this many of its standard deviations.
-_NOISE_BRANCH = 1.9
+_NOISE_BRANCH = 1.5
+# A branch that the other subsamples lack must be this many times the shortest allowed.
+_CLEAR = 2.5
+_TRIALS = 11
+_TRIAL_CELLS = 3000
+# Times that a fit starts afresh, where it finds too few branches.
+_RETRIES = 3
 # A floor for the noise variance, as a share of the points' own: some lie exactly on the nodes.
 _LEAST_VARIANCE = 1e-6
 
@@ -48,14 +55,6 @@ class Tree:
         """Measure a path through the nodes."""
         return float(np.linalg.norm(np.diff(self.nodes[path], axis=0), axis=1).sum())
 
-    def likely_root(self) -> int:
-        """Return the leaf least like the others: sister fates resemble each other."""
-        leaves = self.leaves
-        tips = self.nodes[leaves]
-        if len(leaves) == 2:
-            return int(leaves[tips[:, 0].argmin()])
-        return int(leaves[np.sqrt(_squares(tips, tips)).sum(axis=1).argmax()])
-
     def distances(self) -> Floats:
         """Measure the way along the tree between every two nodes."""
         from scipy.sparse.csgraph import floyd_warshall
@@ -76,31 +75,61 @@ def _squares(nodes: Floats, points: Floats) -> Floats:
     return cdist(nodes, points, "sqeuclidean")
 
 
-def principal_tree(points: Floats, n_nodes: int, min_branch: float, seed: int) -> Tree:
-    """Fit a tree to centred points of unit spread, prune it, and refit it with finer edges."""
-    nodes = _first_nodes(points, n_nodes, seed)
-    variance = _variance(points, _squares(nodes, points).min(axis=0).sum())
-    for _ in range(_SEARCH_STEPS):
-        nodes, variance = _step(points, _spanning(nodes), variance)
-    tree = _spanning(nodes)
-    shortest = max(_NOISE_BRANCH * np.sqrt(variance), min_branch * tree.distances().max())
-    tree = _halved(_pruned(tree, shortest))
+def usual_leaves(points: Floats, n_nodes: int, min_branch: float) -> int:
+    """Return the number of leaves that two thirds of subsamples of these points reach."""
+    rng = np.random.default_rng(0)
+    size = min(int(SUBSAMPLE_FRACTION * len(points)), _TRIAL_CELLS)
+    found = []
+    for _ in range(_TRIALS):
+        sample = points[rng.choice(len(points), size, replace=False)]
+        tree, variance = _search(sample, n_nodes, rng)
+        found.append(len(_pruned(tree, _shortest(tree, variance, min_branch), 2).leaves))
+    return max(sorted(found)[_TRIALS // 3], 2)
+
+
+def principal_tree(
+    points: Floats, n_nodes: int, min_branch: float, n_leaves: int, seed: int
+) -> Tree:
+    """Fit a tree to centred points of unit spread, prune it, and refit it with finer edges.
+
+    It has more than `n_leaves` only where they are clear.
+    """
+    rng = np.random.default_rng(seed)
+    for _ in range(_RETRIES + 1):
+        tree, variance = _search(points, n_nodes, rng)
+        shortest = _shortest(tree, variance, min_branch)
+        if len(_pruned(tree, shortest, 2).leaves) >= n_leaves:
+            break
+    tree = _halved(_pruned(tree, _CLEAR * shortest, n_leaves))
     for _ in range(_POLISH_STEPS):
         nodes, variance = _step(points, tree, variance)
         tree = Tree(nodes, tree.joined)
     return tree
 
 
-def _first_nodes(points: Floats, n_nodes: int, seed: int) -> Floats:
+def _search(points: Floats, n_nodes: int, rng: np.random.Generator) -> tuple[Tree, float]:
+    """Move the nodes and join them in turn; return the tree and the noise variance about it."""
+    nodes = _first_nodes(points, n_nodes, rng)
+    variance = _variance(points, _squares(nodes, points).min(axis=0).sum())
+    for _ in range(_SEARCH_STEPS):
+        nodes, variance = _step(points, _spanning(nodes), variance)
+    return _spanning(nodes), variance
+
+
+def _shortest(tree: Tree, variance: float, min_branch: float) -> float:
+    return float(max(_NOISE_BRANCH * np.sqrt(variance), min_branch * tree.distances().max()))
+
+
+def _first_nodes(points: Floats, n_nodes: int, rng: np.random.Generator) -> Floats:
     nodes = np.empty((min(n_nodes, len(points)), points.shape[1]))
-    principal.spread_centres(points, np.random.default_rng(seed).random(len(nodes)), nodes)
+    principal.spread_centres(points, rng.random(len(nodes)), nodes)
     principal.k_means(points, nodes, _K_MEANS_STEPS)
     return np.unique(nodes, axis=0)
 
 
 def _spanning(nodes: Floats) -> Tree:
     joined = np.zeros((len(nodes), len(nodes)), dtype=bool)
-    for node, neighbours in enumerate(_spanning_tree(_squares(nodes, nodes), ())):
+    for node, neighbours in enumerate(spanning_tree(_squares(nodes, nodes))):
         joined[node, neighbours] = True
     return Tree(nodes, joined)
 
@@ -121,8 +150,8 @@ def _step(points: Floats, tree: Tree, variance: float) -> tuple[Floats, float]:
     return nodes, _variance(points, float(np.vdot(share, squares)))
 
 
-def _pruned(tree: Tree, shortest: float) -> Tree:
-    while len(tree.leaves) > 2:
+def _pruned(tree: Tree, shortest: float, least_leaves: int) -> Tree:
+    while len(tree.leaves) > least_leaves:
         arm = min(map(tree.arm, tree.leaves.tolist()), key=tree.length)
         if tree.length(arm) >= shortest:
             break

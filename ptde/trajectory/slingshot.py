@@ -11,27 +11,24 @@ import pandas as pd
 
 from ptde.checks import whole_number
 from ptde.counts import Counts, Positions
+from ptde.groups import group_codes
 from ptde.knots import Floats
-from ptde.labels import align, near_matches, no_labels, obs_columns
+from ptde.labels import near_matches
 from ptde.trajectory.base import InferenceError, Inferred, Method
-from ptde.trajectory.embedding import N_GENES, Embedder, make_embedder
+from ptde.trajectory.embedding import N_GENES, Embedder, embed_all_cells, spread_points
 from ptde.trajectory.slingshot_clusters import (
     CLEAR_REACH,
     choose_shape,
     make_tree,
     scatter,
-    signal_components,
 )
 from ptde.trajectory.slingshot_curves import fit_curves
 from ptde.trajectory.slingshot_tree import Tree, cluster_tree, renumber
 
 # The tree costs the square of this.
 CLUSTER_LIMIT = 200
-_PROBED_COMPONENTS = 16
-_MAX_COMPONENTS = 8
 # A named cell is found in a subsample through this many of its nearest cells.
 _NEIGHBOURS = 15
-_NONE: Positions = np.arange(0)
 _NONE_LEFT = "None of the cells at the start, or at one of the ends, is among these cells."
 
 
@@ -68,7 +65,9 @@ class Slingshot(Method):
         ends = self.ends if pd.api.types.is_list_like(self.ends) else [self.ends]
         ends = [_find(end, names, counts, "ends") for end in ends if end is not None]
         start = None if self.start is None else _find(self.start, names, counts, "start")
-        embedder, points, structured = self._embed(counts, data)
+        embedder, points, structured = embed_all_cells(
+            counts, data, self.embedding, self.n_genes, self.n_components
+        )
         n_clusters, n_leaves = max(len(names), 1), 2
         if labels is None and (structured or ends):
             n_clusters, n_leaves = choose_shape(points)
@@ -96,26 +95,6 @@ class Slingshot(Method):
             if root in end_nodes:
                 raise ValueError(f"start={self.start!r} is in a cluster that is among the ends.")
         return _PreparedSlingshot(embedder, clustering, root_cells, root in tree.leaves)
-
-    def _embed(self, counts: Counts, data: Any) -> tuple[Embedder, Floats, bool]:
-        """Return the embedder, all cells' coordinates, and whether they can hold a bend."""
-        cells = np.arange(counts.shape[0])
-
-        def embedded(n_components: int) -> tuple[Embedder, Floats]:
-            embedder = make_embedder(
-                counts, data, self.embedding, n_genes=self.n_genes, n_components=n_components
-            )
-            return embedder, _coordinates(embedder, cells, _NONE)
-
-        if self.n_components is not None:
-            return *embedded(whole_number(self.n_components, "n_components")), True
-        embedder, points = embedded(max(min(_PROBED_COMPONENTS, min(counts.shape) - 1), 1))
-        if embedder.fixed:
-            return embedder, points, True
-        signal = signal_components(points)
-        # With a third dimension, k-means seldom sets clusters side by side along one lineage.
-        wanted = max(signal, 3) if signal > 1 else 2
-        return *embedded(min(wanted, _MAX_COMPONENTS, points.shape[1])), signal > 1
 
 
 @dataclass(frozen=True)
@@ -162,7 +141,7 @@ class _PreparedSlingshot:
         return self.embedder.genes
 
     def infer(self, cells: Positions, held_out: Positions, seed: int) -> Inferred:
-        points = _coordinates(self.embedder, cells, held_out)
+        points = spread_points(self.embedder, cells, held_out)
         tree, ends = self.clustering.tree(points, cells, seed)
         marked = _rows(self.root_cells, cells)
         paths = tree.lineages(self._root(tree, ends, points, marked))
@@ -181,15 +160,6 @@ class _PreparedSlingshot:
         alike = [node for node in nodes if (node in tree.leaves) == self.root_is_leaf] or nodes
         gaps = tree.centres[alike] - points[marked].mean(axis=0)
         return alike[int((gaps * gaps).sum(axis=1).argmin())]
-
-
-def _coordinates(embedder: Embedder, cells: Positions, held_out: Positions) -> Floats:
-    points = np.ascontiguousarray(embedder.embed(cells, held_out), dtype=np.float64)
-    if not np.isfinite(points).all():
-        raise InferenceError("The embedding holds NaN or infinite values.")
-    if (points == points[0]).all():
-        raise InferenceError("All cells have the same coordinates.")
-    return points
 
 
 def _rows(marked: Positions, cells: Positions) -> Positions:
@@ -220,21 +190,10 @@ def _given_clusters(clusters: Any, counts: Counts) -> tuple[Positions | None, pd
         if not 1 <= whole_number(clusters, "clusters") <= most:
             raise ValueError(f"clusters must be from 1 to {most}, not {clusters}.")
         return None, pd.Index([])
-    if isinstance(clusters, str):
-        clusters = obs_columns(counts, clusters, "clusters").iloc[:, 0]
-    if np.ndim(clusters) != 1:
-        raise ValueError("clusters must be a label for each cell, an obs column or a whole number.")
-    if not isinstance(clusters, pd.Series):
-        clusters = pd.Series(clusters).set_axis(no_labels(len(clusters)))
-    codes, names = pd.factorize(
-        align(clusters.to_frame(), counts.cell_names, "clusters").iloc[:, 0]
-    )
-    if len(bad := np.flatnonzero(codes < 0)):
-        first = counts.cell_names[bad[0]]
-        raise ValueError(f"clusters has no label for {len(bad)} cell(s), such as cell {first}.")
+    codes, names = group_codes(clusters, counts, "clusters")
     if len(names) > CLUSTER_LIMIT:
         raise ValueError(f"clusters has {len(names)} labels; the limit is {CLUSTER_LIMIT}.")
-    return codes.astype(np.intp), pd.Index(names)
+    return codes, names
 
 
 def _find(name: Any, clusters: pd.Index[Any], counts: Counts, option: str) -> _Place:

@@ -23,20 +23,6 @@ _RESTARTS = 3
 _TRIALS = 10
 # Times that a fit tries one more cluster, where it finds too few branches.
 _RETRIES = 3
-# A component is signal where its variance is this far above the edge of the noise.
-_ABOVE_NOISE = 1.12
-
-
-def signal_components(points: Floats) -> int:
-    """Count the leading principal components that stand out from the later half of them."""
-    variances = points.var(axis=0)
-    half = len(variances) // 2
-    if half < 2:
-        return len(variances)
-    # The largest eigenvalues of noise fall linearly in rank^(2/3).
-    rank = np.arange(len(variances)) ** (2 / 3)
-    edge = np.polynomial.polynomial.polyfit(rank[half:], variances[half:], 1)[0]
-    return int((variances > _ABOVE_NOISE * edge).sum())
 
 
 def choose_shape(points: Floats) -> tuple[int, int]:
@@ -52,7 +38,8 @@ def choose_shape(points: Floats) -> tuple[int, int]:
         return max(most, 1), 2
     samples = [points[rng.choice(len(points), size, replace=False)] for _ in range(_TRIALS)]
     faint_reach = _FAINT_REACH if points.shape[1] > 2 else _FAINT_REACH_IN_PLANE
-    faint, clear = {}, {}
+    faint: dict[int, Positions] = {}
+    clear: dict[int, Positions] = {}
     for k in range(5, most + 1):
         trees = [cluster_tree(sample, _k_means(sample, k, rng)) for sample in samples]
         for found, reach in (faint, faint_reach), (clear, CLEAR_REACH):

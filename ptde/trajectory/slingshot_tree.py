@@ -10,6 +10,7 @@ import numpy as np
 from ptde._core import principal
 from ptde.counts import Positions
 from ptde.knots import Floats
+from ptde.trajectory.trees import likely_root, spanning_tree
 
 Path = list[int]
 
@@ -43,10 +44,7 @@ class Tree:
         """Return the leaf farthest from the other leaves, and never one of `ends`."""
         free = [node for node in range(len(self.centres)) if node not in ends]
         leaves = [node for node in self.leaves if node in free] or free
-        if len(self.leaves) < 3:
-            return min(leaves, key=lambda node: self.centres[node, 0])
-        tips = self.centres[self.leaves]
-        return max(leaves, key=lambda node: np.linalg.norm(tips - self.centres[node], axis=1).sum())
+        return likely_root(self.centres, self.leaves, leaves)
 
 
 def renumber(labels: Positions) -> Positions:
@@ -58,7 +56,7 @@ def cluster_tree(points: Floats, labels: Positions, ends: Collection[int] = ()) 
     """Join clusters by the minimum spanning tree in which each of `ends` is a leaf."""
     sizes, centres, covariances = principal.moments(points, labels, int(labels.max()) + 1)
     distances = _scaled_distances(sizes, centres, covariances)
-    return Tree(labels, centres, covariances, _spanning_tree(distances, ends))
+    return Tree(labels, centres, covariances, spanning_tree(distances, ends))
 
 
 def _scaled_distances(sizes: Floats, centres: Floats, covariances: Floats) -> Floats:
@@ -71,19 +69,3 @@ def _scaled_distances(sizes: Floats, centres: Floats, covariances: Floats) -> Fl
     gaps = centres[:, None] - centres
     scaled = np.linalg.solve(covariances[:, None] + covariances + ridge, gaps[..., None])
     return np.asarray((gaps * scaled[..., 0]).sum(axis=2))
-
-
-def _spanning_tree(distances: Floats, ends: Collection[int]) -> list[list[int]]:
-    """Prim's algorithm, in which nothing may join on to an end."""
-    rows = distances.tolist()
-    first = next(node for node in range(len(rows)) if node not in ends)
-    waiting = {node: (gap, first) for node, gap in enumerate(rows[first]) if node != first}
-    neighbours: list[list[int]] = [[] for _ in rows]
-    while waiting:
-        node = min(waiting, key=waiting.__getitem__)
-        parent = waiting.pop(node)[1]
-        neighbours[node].append(parent)
-        neighbours[parent].append(node)
-        if node not in ends:
-            waiting = {k: min(best, (rows[node][k], node)) for k, best in waiting.items()}
-    return neighbours
