@@ -132,6 +132,7 @@ def _start_process(shared: Any) -> None:
     global _shared
     _shared = shared
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threadpool_limits(1)
 
 
@@ -170,10 +171,9 @@ def _abandon(pool: Any) -> None:
     """Stop without waiting for the calls that are running."""
     if isinstance(pool, ThreadPoolExecutor):
         pool.shutdown(wait=False, cancel_futures=True)
-    elif type(pool).__module__.startswith("joblib"):
-        pool.shutdown(kill_workers=True)
-    else:
-        # Before Python 3.14 there is no public way to end the workers.
-        for process in list(pool._processes.values()):
-            process.kill()
-        pool.shutdown(wait=False, cancel_futures=True)
+        return
+    # Before Python 3.14 there is no public way to end the workers, and joblib's own way
+    # prints a traceback if calls are still queued.
+    for process in list(pool._processes.values()):
+        process.terminate()
+    pool.shutdown(wait=False)

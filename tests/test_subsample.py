@@ -1,9 +1,13 @@
 """Subsampling with a method: drawing, orienting, matching, replacing, and running in parallel."""
 
+import multiprocessing.connection
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
+import time as clock
 
 import numpy as np
 import pandas as pd
@@ -158,13 +162,62 @@ def test_an_empty_cell_never_reaches_the_method():
     assert np.isnan(result.ensemble.pseudotime["cell3"])
 
 
-@pytest.mark.parametrize("pool", ["default", "threads", "interpreters"])
-def test_workers_change_nothing_and_have_one_blas_thread(pool, monkeypatch):
-    if pool != "default":
-        monkeypatch.setattr(workers, "sys", type("Other", (), {"platform": "", "modules": {}}))
+def use_pool(pool, monkeypatch):
+    """Make `workers` choose this kind of pool, whatever other tests have imported."""
+    if pool == "fork" and sys.platform != "linux":
+        pytest.skip("forks on Linux only")
     if pool == "interpreters":
         pytest.importorskip("joblib")
-        monkeypatch.setattr(workers, "_SPAWN_SECONDS", 0)
+    host = {
+        "platform": "" if pool == "threads" else "linux",
+        "modules": ["numba"] if pool in ("interpreters", "serial") else [],
+    }
+    monkeypatch.setattr(workers, "sys", type("Host", (), host))
+    monkeypatch.setattr(workers, "_SPAWN_SECONDS", 0 if pool == "interpreters" else np.inf)
+
+
+def test_numba_is_never_forked_or_called_from_threads(monkeypatch):
+    use_pool("serial", monkeypatch)
+    callers = []
+
+    def method(part):
+        callers.append(threading.get_ident())
+        return TIME[part.index]
+
+    subsample(COUNTS, method, n_threads=2)
+    assert callers == [threading.get_ident()] * 31
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("pool", ["fork", "interpreters"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_ctrl_c_or_a_crash_ends_the_processes(pool, error, monkeypatch, tmp_path):
+    use_pool(pool, monkeypatch)
+    main, before = os.getpid(), set(multiprocessing.active_children())
+
+    def method(part):
+        if os.getpid() != main:
+            if error is RuntimeError:
+                os._exit(1)
+            (tmp_path / "once").touch(exist_ok=False)
+            os.kill(main, signal.SIGINT)
+            clock.sleep(600)
+        return np.arange(len(part))
+
+    # A shell starts background jobs with Ctrl-C ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(error, match="crashed" if error is RuntimeError else None):
+            subsample(COUNTS, method, n_subsamples=1000, n_threads=2)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    for child in set(multiprocessing.active_children()) - before:
+        assert multiprocessing.connection.wait([child.sentinel], timeout=60)
+
+
+@pytest.mark.parametrize("pool", ["fork", "threads", "interpreters"])
+def test_workers_change_nothing_and_have_one_blas_thread(pool, monkeypatch):
+    use_pool(pool, monkeypatch)
 
     def method(part):
         assert all(library["num_threads"] == 1 for library in threadpool_info())
