@@ -40,8 +40,8 @@ class PrincipalGraph(Method):
     n_nodes
         The size of the tree: by default 12 at 500 cells, rising as the cube root to 50.
     min_branch
-        Branches shorter than this share of the tree's diameter are pruned, as are those that
-        noise alone could make.
+        Branches that are usually shorter than this share of the tree's diameter are pruned, as
+        are those that noise alone could make.
     n_genes, n_components
         The numbers of variable genes and of principal components.
     """
