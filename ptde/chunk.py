@@ -94,6 +94,9 @@ def _null(
     """Refit each gene as its statistic was fitted: in the same family, with any added counts."""
     plain = next(iter(designs.values()))
     values = with_added_counts(values, plain.model, added)
+    if plain.model.family == "gaussian":
+        # The statistic has no units, and squares must fit single precision. Powers of 2 are exact.
+        values = np.ldexp(values, -np.frexp(np.ptp(values, axis=0))[1])
     if not inflated.any():
         return _core.null_statistics(values, plain, n_threads, on_progress)
     null = np.empty((len(inflated), plain.count))

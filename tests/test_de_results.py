@@ -24,7 +24,9 @@ def result():
 def test_the_columns_agree_with_each_other(result):
     table = result.table
     assert table.index.equals(COUNTS.columns)
-    assert table.notna().all(axis=None)
+    dropout = ["dropout_intercept", "dropout_slope"]
+    assert table.drop(columns=dropout).notna().all(axis=None)
+    assert table[dropout].isna().all(axis=None)
     assert table["pvalue"].equals(table["p_parametric"])
     np.testing.assert_allclose(10 ** table["log10_pvalue"], table["pvalue"])
     np.testing.assert_allclose(table["qvalue"], stats.false_discovery_control(table["pvalue"]))
