@@ -22,35 +22,29 @@ class Batch:
 
     values: np.ndarray  # cells × genes
     model: Any
-    offset: np.ndarray
     draws: list[Any]
     statistics: np.ndarray  # genes × draws
 
 
 def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> list[Batch]:
-    make_model, make_designs, null_statistics = _core.Model, _core.Designs, _core.null_statistics
-    sources: dict[Any, Any] = {}
+    make_designs, null_statistics = _core.Designs, _core.null_statistics
+    # By the designs' layouts, which their copies for other families share.
+    draws_of: dict[int, list[Any]] = {}
     batches = []
-
-    def recorded_model(offset: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-        model = make_model(offset, *args, **kwargs)
-        sources[id(model)] = offset
-        return model
 
     def recorded_designs(model: Any, draw: Any, count: int, *args: Any, **kwargs: Any) -> Any:
         draws = [draw(i) for i in range(count)]
         designs = make_designs(model, draws.__getitem__, count, *args, **kwargs)
-        sources[id(designs)] = model, sources[id(model)], draws
+        draws_of[id(designs.layouts)] = draws
         return designs
 
     def recorded_null(values: np.ndarray, designs: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         statistics = null_statistics(values, designs, *args, **kwargs)
-        batches.append(Batch(np.array(values), *sources[id(designs)], statistics.copy()))
+        draws = draws_of[id(designs.layouts)]
+        batches.append(Batch(np.array(values), designs.model, draws, statistics.copy()))
         return statistics
 
-    with mock.patch.multiple(
-        _core, Model=recorded_model, Designs=recorded_designs, null_statistics=recorded_null
-    ):
+    with mock.patch.multiple(_core, Designs=recorded_designs, null_statistics=recorded_null):
         workload.run(n_subsamples, **options)
     return batches
 
@@ -58,21 +52,27 @@ def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> l
 def save(name: str, count: int, folder: Path) -> None:
     """Write fit i as the workload's gene i on its permuted subsample i."""
     workload = workloads.timed(name, count / workloads.GENES[name])
-    batch = record(workload, max(count, 100), n_threads=1, progress=False)[0]
-    draws = batch.draws[:count]
+    batches = record(workload, max(count, 100), n_threads=1, progress=False)
+    family = workload.model.get("family", "nb")
+    batch = next(batch for batch in batches if batch.model.family == family)
+    draws, model = batch.draws[:count], batch.model
     cells = [
         pd.DataFrame(
             {
                 "fit": i + 1,
                 "y": batch.values[draw.rows, i % batch.values.shape[1]],
                 "time": draw.time,
-                "log_size": batch.offset[draw.rows],
+                "log_size": model.offset[draw.rows],
+                "level": model.levels[draw.rows],
+                **{f"covariate{j}": column[draw.rows] for j, column in enumerate(model.columns)},
             }
         )
         for i, draw in enumerate(draws)
     ]
     pd.concat(cells).to_csv(folder / "cells.csv", index=False)
     pd.DataFrame([draw.knots for draw in draws]).to_csv(folder / "knots.csv", index=False)
+    settings = {"family": model.family, "basis": "cc" if model.cyclic else "cr"}
+    pd.DataFrame([settings]).to_csv(folder / "model.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
     pytest bench                   everything
     pytest bench -k lps            one workload: lps, paul or sparse
+    pytest bench -k model          the other families, cyclic curves and covariates
     pytest bench -k "not plain"    without one vector build
     pytest bench --share 0.05      a quick look, on a twentieth of the genes
 
@@ -17,6 +18,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import workloads
 
 from ptde import _core
 
@@ -24,6 +26,9 @@ HERE = Path(__file__).parent
 BUILDS = list(_core.available_builds())
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 MGCV_FITS = {"lps": 150, "paul": 40, "sparse": 8}
+MODELS = [name for name in workloads.GENES if name not in MGCV_FITS]
+MGCV_FITS |= {name: max(2, 4000 // int(name.split("-")[1])) for name in MODELS} | {"zinb-500": 6}
+MGCV_FUNCTIONS = ["gam", "bam", "bam_discrete"]
 # Beside a vector build, the one-lane build gets fewer genes, or it would take most of the run.
 PLAIN_SHARE = 1 / 8 if len(BUILDS) > 1 else 1
 
@@ -78,19 +83,51 @@ def saved_fits(tmp_path_factory, share):
     return save
 
 
-@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R and mgcv (Debian: r-cran-mgcv)")
-@pytest.mark.parametrize("function", ["gam", "bam", "bam_discrete"])
+@pytest.fixture
+def time_mgcv(measure, reports, saved_fits, workload):
+    """Report the fastest of some of mgcv's functions."""
+    if not shutil.which("Rscript"):
+        pytest.skip("needs R and mgcv (Debian: r-cran-mgcv)")
+
+    def run(*functions):
+        command = ["Rscript", HERE / "time_mgcv.R", saved_fits(workload), *functions]
+        report = measure(command, OMP_NUM_THREADS="1")
+        reports[workload, "mgcv", report["function"], 1] = report
+
+    return run
+
+
+@pytest.fixture
+def time_ptde(measure, reports, share, workload):
+    def run(build, threads):
+        own_share = share * (PLAIN_SHARE if build == "plain" else 1)
+        command = [sys.executable, HERE / "time_ptde.py", workload, own_share, threads]
+        report = reports[workload, "ptde", build, threads] = measure(command, PTDE_SIMD=build)
+        return report
+
+    return run
+
+
+@pytest.mark.parametrize("function", MGCV_FUNCTIONS)
 @every_workload
-def test_mgcv(measure, reports, saved_fits, workload, function):
-    command = ["Rscript", HERE / "time_mgcv.R", saved_fits(workload), function]
-    reports[workload, "mgcv", function, 1] = measure(command, OMP_NUM_THREADS="1")
+def test_mgcv(time_mgcv, function):
+    time_mgcv(function)
 
 
 @pytest.mark.parametrize(("build", "threads"), [(build, 1) for build in BUILDS] + [(BUILDS[0], 2)])
 @every_workload
-def test_ptde(measure, reports, share, workload, build, threads):
-    share *= PLAIN_SHARE if build == "plain" else 1
-    command = [sys.executable, HERE / "time_ptde.py", workload, share, threads]
-    report = reports[workload, "ptde", build, threads] = measure(command, PTDE_SIMD=build)
+def test_ptde(time_ptde, reports, workload, build, threads):
+    report = time_ptde(build, threads)
     if threads > 1 and (one_thread := reports.get((workload, "ptde", build, 1))):
         assert report["digest"] == one_thread["digest"], "the thread count changed the results"
+
+
+@pytest.mark.parametrize("workload", MODELS)
+def test_model_mgcv(time_mgcv, workload):
+    # On 20,000 cells gam is far behind bam, and would take most of the run.
+    time_mgcv(*MGCV_FUNCTIONS[workload.endswith("-20000") :])
+
+
+@pytest.mark.parametrize("workload", MODELS)
+def test_model_ptde(time_ptde, workload):
+    time_ptde(BUILDS[0], 1)

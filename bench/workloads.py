@@ -1,6 +1,6 @@
 """The data that the benchmarks run on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,13 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # paul's lambda1 is every cell's projection on its first lineage.
 TIME_COLUMNS = {"lps": "pseudotime", "paul": "lambda1", "pancreas": "pseudotime", "fucci": "theta"}
 GENES = {"lps": 4016, "paul": 480, "sparse": 128}
+# The other models, on simulated flat genes, as "model-cells". "donors0" is the plain NB model.
+GENES |= {"gaussian-500": 2000, "cyclic-500": 480, "numeric-500": 240, "zinb-500": 64}
+GENES |= {
+    f"donors{donors}-{cells}": genes
+    for cells, genes in {500: 480, 2000: 240, 20_000: 64}.items()
+    for donors in (0, 10, 30)
+}
 N_SUBSAMPLES = 1000
 
 
@@ -21,10 +28,11 @@ class Workload:
     counts: Any
     pseudotime: Any
     n_genes: int  # The first n_genes are tested; size factors come from all.
+    model: dict[str, Any] = field(default_factory=dict)  # options of pseudotime_de
 
     def run(self, n_subsamples: int = N_SUBSAMPLES, **options: Any) -> Any:
-        """The whole call, under default settings."""
-        genes = np.arange(self.n_genes)
+        """The whole call, under default settings but for the model."""
+        genes, options = np.arange(self.n_genes), self.model | options
         return ptde.pseudotime_de(
             self.counts, self.pseudotime, genes=genes, n_subsamples=n_subsamples, **options
         )
@@ -40,9 +48,32 @@ def public(name: str) -> Workload:
     return Workload(counts, pseudotime, counts.shape[1])
 
 
+def modelled(model: str, n_cells: int, n_genes: int) -> Workload:
+    """Flat genes, and the options that choose this model."""
+    data = ptde.simulate(n_cells, max(n_genes, 200), changing=0.0)
+    counts, time = np.asarray(data.counts), data.pseudotime.to_numpy()[:, 0]
+    rng = np.random.default_rng(1)
+    options: dict[str, Any] = {}
+    if model == "gaussian":
+        counts, options = np.log1p(counts), {"family": model}
+    elif model == "zinb":
+        counts, options = counts * (rng.random(counts.shape) > 0.3), {"family": model}
+    elif model == "cyclic":
+        options = {"cyclic": True}
+    elif model == "numeric":
+        options = {"covariates": pd.DataFrame({"score": rng.normal(size=n_cells)})}
+    elif n_donors := int(model.removeprefix("donors")):
+        donor = pd.Categorical(rng.integers(n_donors, size=n_cells))
+        options = {"covariates": pd.DataFrame({"donor": donor})}
+    return Workload(counts, time, n_genes, options)
+
+
 def timed(name: str, share: float) -> Workload:
     """One of GENES, with this share of its genes tested."""
     n_genes = max(1, round(GENES[name] * share))
+    if "-" in name:
+        model, n_cells = name.split("-")
+        return modelled(model, int(n_cells), n_genes)
     if name == "sparse":
         data = ptde.simulate(20_000, 1000, mean=0.1, sparse=True)
         return Workload(data.counts, data.pseudotime.to_numpy()[:, 0], n_genes)
