@@ -102,10 +102,12 @@ cdef void follow_dispersion(State* s, vec change, vec sensitivity) noexcept nogi
         s.level_variance[j] *= 1.0 + change
 
 
-cdef vec update_dispersion(State* s, vec weight, bint adapt) noexcept nogil:
+cdef vec update_dispersion(State* s, vec weight, bint first, bint adapt) noexcept nogil:
     """Move φ, and return the size of the move: about the relative change in the weights."""
     cdef vec sensitivity = s.dispersion.sensitivity / weight  # −d log w / dφ
     cdef vec pull = 0.5 * determinant_slope(s), change, phi
+    if first:  # there are no leverages yet, but they will sum to about this
+        pull = -(splat(0.5 * (s.cells.n_levels + s.n_free)) * sensitivity)
     if s.summarised:
         change = tabulated_step(s, pull, sensitivity)
     else:
@@ -127,7 +129,7 @@ cdef bint improve(State* s, int done) noexcept nogil:
     cdef Spectrum spectrum
     cdef bint explore = done < (EXPLORING_EM_STEPS if s.inflated else EXPLORING_PASSES)
     cdef bint adapt = not explore
-    cdef vec weight = splat(0), tau, size, phi_change, tau_change, change
+    cdef vec weight = splat(0), tau, size, phi_change, tau_change, change, rate
     cdef int j
     visit_cells(s, STEP if done else FIRST_STEP)
     if not s.summarised:
@@ -137,7 +139,7 @@ cdef bint improve(State* s, int done) noexcept nogil:
         weight += s.information.level[j]
     if s.inflated:
         update_dropout(s)
-    phi_change = update_dispersion(s, weight, adapt)
+    phi_change = update_dispersion(s, weight, done == 0, adapt)
     find_spectrum(s, &spectrum)
     tau = choose_smoothing(s, &spectrum, control.search, explore)
     tau = relaxed_smoothing(s, &spectrum, tau, adapt)
@@ -147,7 +149,11 @@ cdef bint improve(State* s, int done) noexcept nogil:
     s.passes += where(s.active, splat(1), splat(0))
     change = size / weight + tau_change * tau_change + phi_change * phi_change
     if s.inflated:
-        change = splat(0.3) * weight * change  # EM's steps are much smaller than its errors
+        change *= splat(0.3) * weight  # EM's steps are much smaller than its errors
+    else:
+        # The more information, the less of a step is left for the next one.
+        rate = clip(splat(160) / weight, splat(0.1), splat(1))
+        change *= rate * rate
     if done >= (1 if control.search == FROM_SCAN else EXPLORING_PASSES):
         s.active &= ~less(change, splat(control.tolerance * control.tolerance))
     return any_lane(s.active & less(change, splat(INFINITY)))
