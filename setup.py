@@ -18,7 +18,10 @@ GENERATED = Path("build/generated")
 CHECKED = bool(os.environ.get("PTDE_CHECKED"))
 
 # Module name: its source, and the precisions in which it is built.
-VECTOR_SOURCES = {"kernel": ("kernel.pxi", ("single", "double"))}
+VECTOR_SOURCES = {
+    "kernel": ("kernel.pxi", ("single", "double")),
+    "ouija_density": ("ouija_density.pxi", ("single", "double")),
+}
 
 # No -ffast-math, which would set flush-to-zero in the host process, and no -march=native.
 GNU_FLAGS = [
