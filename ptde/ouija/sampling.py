@@ -1,0 +1,98 @@
+"""Sample the full posterior: NUTS for the gene parameters, then each cell's time given them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ptde._core.nuts import STATISTICS, Chain
+from ptde.ouija.laplace import Mode, modes
+from ptde.ouija.model import Model
+from ptde.ouija.orientation import oriented
+from ptde.ouija.posterior import Posterior, complete, streams
+from ptde.ouija.warmup import warm_up
+from ptde.progress import progress_bar
+from ptde.threads import thread_count
+from ptde.workers import single_threaded
+
+__all__ = ["N_CHAINS", "N_DRAWS", "N_WARMUP", "Posterior", "sample"]
+
+N_CHAINS = 4
+N_DRAWS = 1000
+N_WARMUP = 300
+# Starts are spread this many times as widely as the posterior, as R-hat needs.
+_DISPERSION = 2.0
+_TYPES = {"tree_depth": int, "n_steps": int, "diverging": bool}
+
+
+def sample(
+    model: Model,
+    *,
+    n_chains: int = N_CHAINS,
+    n_draws: int = N_DRAWS,
+    n_warmup: int = N_WARMUP,
+    rng: np.random.Generator,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Run the chains. Rival modes get chains of their own, so that R-hat can see them."""
+    n_threads = thread_count(n_threads)
+    total = n_chains * (n_warmup + n_draws)
+    with single_threaded(), progress_bar(total, progress, "Ouija", "draw") as advance:
+        model, found = modes(model)
+        chains, jobs = [], []
+        for index, stream in enumerate(streams(rng, n_chains)):
+            mode = found[index % len(found)]
+            start = _start(model, mode, stream)
+            chains.append(Chain(model.target(), start, stream))
+            jobs.append(partial(_run_chain, chains[-1], start, mode.factor, n_warmup, n_draws))
+        runs = _run_together(chains, jobs, n_threads, advance)
+        x = np.array([oriented(model, run[0], found[0].x, found[0].factor) for run in runs])
+        statistics = {
+            name: np.array([run[2][name] for run in runs], _TYPES.get(name, float))
+            for name in STATISTICS
+        }
+        return complete(model, x, statistics, rng, n_threads)
+
+
+def _start(model: Model, mode: Mode, rng: np.random.Generator) -> np.ndarray:
+    """A random point around the mode, drawn in while it is far less probable than intended."""
+    offset = _DISPERSION * mode.factor @ rng.standard_normal(model.size)
+    lowest = model.log_density(mode.x)[0] - 2 * _DISPERSION**2 * model.size
+    while not model.log_density(mode.x + offset)[0] >= lowest:
+        offset *= 0.7
+    return mode.x + offset
+
+
+def _run_chain(
+    chain: Chain, start: np.ndarray, factor: np.ndarray, n_warmup: int, n_draws: int
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    warm_up(chain, start, factor, n_warmup)
+    return chain.run(n_draws)
+
+
+def _run_together(
+    chains: Sequence[Chain],
+    jobs: Sequence[Callable[[], Any]],
+    n_threads: int,
+    advance: Callable[[int], object],
+) -> list[Any]:
+    """Run the jobs on threads, while this one shows their progress and listens for Ctrl-C."""
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        futures = [pool.submit(job) for job in jobs]
+        shown, running = 0, True
+        while running:
+            running = bool(wait(futures, timeout=0.1).not_done)
+            done = sum(chain.n_done for chain in chains)
+            advance(done - shown)
+            shown = done
+        return [future.result() for future in futures]
+    finally:
+        for chain in chains:
+            chain.stop()
+        pool.shutdown(cancel_futures=True)
