@@ -1,0 +1,5 @@
+"""Bayesian pseudotime from a few marker genes."""
+
+from ptde.ouija.simulation import Simulation, simulate
+
+__all__ = ["Simulation", "simulate"]
