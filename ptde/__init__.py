@@ -1,6 +1,6 @@
 """Find genes whose expression changes along single-cell pseudotime."""
 
-from ptde import trajectory
+from ptde import ouija, trajectory
 from ptde._core import build_info
 from ptde.de import pseudotime_de
 from ptde.ensemble import Ensemble
@@ -12,6 +12,7 @@ __all__ = [
     "Ensemble",
     "Result",
     "build_info",
+    "ouija",
     "pseudotime_de",
     "simulate",
     "subsample",

@@ -3,6 +3,7 @@
 from ptde.trajectory.base import InferenceError, Method
 from ptde.trajectory.cyclic import Cyclic
 from ptde.trajectory.diffusion import DiffusionPseudotime
+from ptde.trajectory.ouija import Ouija
 from ptde.trajectory.pc1 import PC1
 from ptde.trajectory.principal_graph import PrincipalGraph
 from ptde.trajectory.slingshot import Slingshot
@@ -13,6 +14,7 @@ __all__ = [
     "DiffusionPseudotime",
     "InferenceError",
     "Method",
+    "Ouija",
     "PrincipalGraph",
     "Slingshot",
 ]

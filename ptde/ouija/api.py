@@ -1,0 +1,176 @@
+"""Fit Ouija's model to labelled data."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ptde.checks import whole_number
+from ptde.ouija import inputs
+from ptde.ouija.laplace import approximate
+from ptde.ouija.markers import choose_markers, read_markers
+from ptde.ouija.model import Model
+from ptde.ouija.result import Fit
+from ptde.ouija.sampling import N_CHAINS, N_DRAWS, N_WARMUP, sample
+from ptde.threads import thread_count
+
+# Draws of the cells' times take four bytes each.
+MAX_TIME_DRAWS = 1_000_000_000
+_LEAST_DRAWS = 20
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains have not converged, so the fit's summaries cannot be trusted."""
+
+
+def fit(
+    expression: Any,
+    *,
+    genes: Any = None,
+    layer: str | None = None,
+    response: Any = "switch",
+    switch_strength: Any = None,
+    switch_strength_sd: Any = None,
+    switch_time: Any = None,
+    switch_time_sd: Any = None,
+    peak_time: Any = None,
+    peak_time_sd: Any = None,
+    bandwidth: Any = None,
+    bandwidth_sd: Any = None,
+    time_prior: tuple[float, float] | None = None,
+    dispersion_prior: tuple[float, float] | None = None,
+    dropout_prior: tuple[float, float] | None = None,
+    pseudotime: Any = None,
+    scale: bool = True,
+    method: str = "nuts",
+    n_chains: int = N_CHAINS,
+    n_draws: int = N_DRAWS,
+    n_warmup: int = N_WARMUP,
+    rng: int | np.random.Generator | None = 0,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Infer pseudotime, and when each marker gene switches or peaks.
+
+    `response` and each prior take one value, a list in the markers' order, or a dict or Series
+    by gene; a gene left out keeps the default.
+
+    Parameters
+    ----------
+    expression
+        Non-negative log expression, cells x genes: an array, sparse matrix, DataFrame or
+        AnnData, of 10 to 200,000 cells.
+    genes
+        The markers, at most 100; by default every column. A dict also gives their responses,
+        as in ``{"CDK1": "down", "MYOG": "up"}``.
+    layer
+        The AnnData layer that holds the expression; by default `X`.
+    response
+        ``"up"``, ``"down"``, ``"switch"`` (either way) or ``"transient"``.
+    switch_strength, switch_strength_sd
+        The prior of k, with the whole trajectory as the unit of time: 10 for up, −10 for down
+        and otherwise 0, with sd 5.
+    switch_time, switch_time_sd
+        The prior of t0: by default 0.5, with sd 1.
+    peak_time, peak_time_sd
+        The prior of a transient gene's p: by default 0.5, with sd 0.1.
+    bandwidth, bandwidth_sd
+        The prior of a transient gene's b, higher for a narrower peak: 50, with sd 10.
+    time_prior, dispersion_prior, dropout_prior
+        Shared by all genes: the mean and sd of t (0.5, 1), the shape and rate of phi (12, 4), and
+        the mean and sd of both betas (0, 0.1).
+    pseudotime
+        Times to hold fixed: values, matched by label, or an `obs` column. Cells without a finite
+        one are left out. Switch and peak times, given or returned, are then in its units.
+    scale
+        Divide each gene by the mean of its non-zero values, as the default priors assume.
+    method
+        ``"nuts"`` samples the posterior; ``"approximate"`` draws from a normal at its mode.
+    n_chains, n_draws, n_warmup
+        The number of chains, and the kept and discarded draws of each. The approximate fit makes
+        one chain of `n_draws`.
+    rng
+        A seed or a NumPy Generator.
+    n_threads
+        By default as many as are allowed. The result does not depend on it.
+    progress
+        Whether to show a bar; by default on a terminal or in a notebook.
+    """
+    _check_run(method, n_chains, n_draws, n_warmup)
+    threads, generator = thread_count(n_threads), np.random.default_rng(rng)
+    matrix, time = inputs.read_cells(expression, pseudotime, layer)
+    inputs.check_orientation(matrix, genes)
+    columns, response = choose_markers(matrix.gene_names, genes, response)
+    rows = np.arange(matrix.shape[0]) if time is None else np.flatnonzero(np.isfinite(time))
+    inputs.check_cell_count(len(rows))
+    if time is None:
+        _check_memory(len(rows), n_draws * (n_chains if method == "nuts" else 1))
+        low, high = 0.0, 1.0
+    else:
+        time = time[rows]
+        low, high = float(time.min()), float(time.max())
+    options = {
+        "switch_strength": switch_strength,
+        "switch_strength_sd": switch_strength_sd,
+        "switch_time": switch_time,
+        "switch_time_sd": switch_time_sd,
+        "peak_time": peak_time,
+        "peak_time_sd": peak_time_sd,
+        "bandwidth": bandwidth,
+        "bandwidth_sd": bandwidth_sd,
+        "time_prior": time_prior,
+        "dispersion_prior": dispersion_prior,
+        "dropout_prior": dropout_prior,
+    }
+    markers = read_markers(matrix.gene_names[columns], response, options, (low, high))
+    values = matrix.block(columns, rows).astype(np.float64)
+    inputs.check_log_expression(values, markers.names)
+    scales = inputs.gene_scales(values) if scale else np.ones(len(columns))
+
+    unit_time = None if time is None else (time - low) / (high - low)
+    model = Model(values / scales, markers.transient, markers.priors, time=unit_time)
+    shared: dict[str, Any] = {"n_draws": n_draws, "rng": generator, "n_threads": threads}
+    if method == "nuts":
+        posterior = sample(model, n_chains=n_chains, n_warmup=n_warmup, progress=progress, **shared)
+    else:
+        posterior = approximate(model, **shared)
+    draws = dict(posterior.draws)
+    draws |= {name: low + (high - low) * draws[name] for name in ("t0", "p")}
+    result = Fit(
+        cell_names=matrix.cell_names[rows],
+        gene_names=markers.names,
+        values=values,
+        transient=markers.transient,
+        scales=scales,
+        method=method,
+        draws=draws,
+        sample_stats=posterior.sample_stats,
+        fixed_time=time,
+    )
+    if result.problems:
+        advice = "Raise n_draws and n_warmup, or say which markers go up and which down."
+        message = f"The fit has not converged: {'; '.join(result.problems)}. {advice}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _check_run(method: str, n_chains: int, n_draws: int, n_warmup: int) -> None:
+    if method not in ("nuts", "approximate"):
+        raise ValueError(f"method must be 'nuts' or 'approximate', not {method!r}.")
+    for name, value, least in (
+        ("n_chains", n_chains, 1),
+        ("n_draws", n_draws, _LEAST_DRAWS),
+        ("n_warmup", n_warmup, _LEAST_DRAWS),
+    ):
+        if whole_number(value, name) < least:
+            raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+
+def _check_memory(n_cells: int, n_draws: int) -> None:
+    if n_cells * n_draws > MAX_TIME_DRAWS:
+        raise ValueError(
+            f"{n_draws:,} draws of {n_cells:,} cells' times would take over "
+            f"{4 * MAX_TIME_DRAWS / 1e9:g} GB. Lower n_draws or n_chains."
+        )
