@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ptde._core.nuts import STATISTICS, Chain
+from ptde._core.ouija_coordinates import Straightened
 from ptde.ouija.laplace import Mode, modes
 from ptde.ouija.model import Model
 from ptde.ouija.orientation import oriented
@@ -19,11 +20,8 @@ from ptde.progress import progress_bar
 from ptde.threads import thread_count
 from ptde.workers import single_threaded
 
-__all__ = ["N_CHAINS", "N_DRAWS", "N_WARMUP", "Posterior", "sample"]
+__all__ = ["Posterior", "sample"]
 
-N_CHAINS = 4
-N_DRAWS = 1000
-N_WARMUP = 300
 # Starts are spread this many times as widely as the posterior, as R-hat needs.
 _DISPERSION = 2.0
 _TYPES = {"tree_depth": int, "n_steps": int, "diverging": bool}
@@ -32,9 +30,9 @@ _TYPES = {"tree_depth": int, "n_steps": int, "diverging": bool}
 def sample(
     model: Model,
     *,
-    n_chains: int = N_CHAINS,
-    n_draws: int = N_DRAWS,
-    n_warmup: int = N_WARMUP,
+    n_chains: int,
+    n_draws: int,
+    n_warmup: int,
     rng: np.random.Generator,
     n_threads: int | None = None,
     progress: bool | None = None,
@@ -47,32 +45,44 @@ def sample(
         chains, jobs = [], []
         for index, stream in enumerate(streams(rng, n_chains)):
             mode = found[index % len(found)]
-            start = _start(model, mode, stream)
-            chains.append(Chain(model.target(), start, stream))
-            jobs.append(partial(_run_chain, chains[-1], start, mode.factor, n_warmup, n_draws))
+            target = Straightened(model.target(), model.transient)
+            start, factor = _start(model, target, mode, stream)
+            chains.append(Chain(target, start, stream))
+            jobs.append(partial(_run_chain, chains[-1], target, start, factor, n_warmup, n_draws))
         runs = _run_together(chains, jobs, n_threads, advance)
         x = np.array([oriented(model, run[0], found[0].x, found[0].factor) for run in runs])
         statistics = {
-            name: np.array([run[2][name] for run in runs], _TYPES.get(name, float))
+            name: np.array([run[1][name] for run in runs], _TYPES.get(name, float))
             for name in STATISTICS
         }
         return complete(model, x, statistics, rng, n_threads)
 
 
-def _start(model: Model, mode: Mode, rng: np.random.Generator) -> np.ndarray:
-    """A random point around the mode, drawn in while it is far less probable than intended."""
-    offset = _DISPERSION * mode.factor @ rng.standard_normal(model.size)
+def _start(
+    model: Model, target: Straightened, mode: Mode, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A random point around the mode, and the mode's factor, in the target's coordinates."""
+    centre, step = target.from_model(mode.x[None]), 1e-4
+    factor = (target.from_model(mode.x + step * mode.factor.T) - centre).T / step
+    offset = _DISPERSION * factor @ rng.standard_normal(model.size)
+    # Where the posterior falls off much faster than a normal, draw the point in.
     lowest = model.log_density(mode.x)[0] - 2 * _DISPERSION**2 * model.size
-    while not model.log_density(mode.x + offset)[0] >= lowest:
+    while not model.log_density(target.to_model(centre + offset)[0])[0] >= lowest:
         offset *= 0.7
-    return mode.x + offset
+    return centre[0] + offset, factor
 
 
 def _run_chain(
-    chain: Chain, start: np.ndarray, factor: np.ndarray, n_warmup: int, n_draws: int
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    chain: Chain,
+    target: Straightened,
+    start: np.ndarray,
+    factor: np.ndarray,
+    n_warmup: int,
+    n_draws: int,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     warm_up(chain, start, factor, n_warmup)
-    return chain.run(n_draws)
+    draws, _, statistics = chain.run(n_draws)
+    return target.to_model(draws), statistics
 
 
 def _run_together(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptde._core.nuts import Chain
 
-ACCEPTANCE = 0.85
+ACCEPTANCE = 0.88
 _FIRST_WINDOW = 25
 # The shares of the warm-up, at its start and its end, that tune the step size alone.
 _OPENING, _CLOSING = 0.1, 0.2
