@@ -221,3 +221,9 @@ def test_unconstrain_inverts_constrain(case):
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         example()[0].replace(**change)
+
+
+def test_a_grid_that_never_settles_says_so():
+    model, x = example(b=1e6)
+    with pytest.warns(RuntimeWarning, match="too sharply"):
+        assert model.refined(x).n_nodes == 1024

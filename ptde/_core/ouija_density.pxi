@@ -55,7 +55,7 @@ cdef class Target:
         if not s.fixed:
             s.all_zero = <vec*>self.allocate(s.n_vectors * sizeof(vec))
             s.mass = <vec*>self.allocate(s.n_vectors * sizeof(vec))
-            s.spare = <vec*>self.allocate(s.n_vectors * sizeof(vec))
+            s.spare = <vec*>self.allocate(BATCH * s.n_vectors * sizeof(vec))
             s.joint = <vec*>self.allocate(BATCH * s.n_vectors * sizeof(vec) + 2 * sizeof(vec))
             s.terms = <Term*>self.allocate(s.n_vectors * (s.n_genes + 1) * sizeof(Term))
 

@@ -23,26 +23,49 @@ cdef inline vec residual(const Term* term, real y) noexcept nogil:
     return splat(y) * term.s - term.centre
 
 
-cdef inline real set_joint(const State* s, Py_ssize_t cell, vec* joint) noexcept nogil:
-    """The log density of a cell's values and each node. Returns the largest."""
-    cdef Py_ssize_t v, i, stop, end = s.starts[cell + 1]
+cdef inline void multiply(
+    const State* s, Py_ssize_t cell, vec* joint, vec* products,
+) noexcept nogil:
+    """The log density of a cell's values and each node is joint − 5.5 log products."""
+    cdef Py_ssize_t v, i, stop, start = s.starts[cell], end = s.starts[cell + 1], run = s.run
+    cdef const real* values = s.values
+    cdef const int32_t* gene_of = s.gene_of
     cdef const Term* terms
     cdef const Term* a
     cdef const Term* b
-    cdef vec total, product, za, zb, peak = splat(-INFINITY)
+    cdef vec total, product, za, zb
     for v in range(s.n_vectors):
-        terms, total, i = terms_at(s, v), s.all_zero[v], s.starts[cell]
+        terms, total, product = terms_at(s, v), s.all_zero[v], splat(1)
+        i, stop = start, start + run
         while i < end:
-            product, stop = splat(1), min(i + s.run, end)
-            while i < stop:
-                a, b = terms + s.gene_of[i], terms + s.gene_of[i + 1]
-                za, zb = residual(a, s.values[i]), residual(b, s.values[i + 1])
-                product *= (za * za + 1.0) * (zb * zb + 1.0)
-                total += a.gain + b.gain
-                i += 2
-            total -= 5.5 * vlog(product)
-        joint[v] = total
-        peak = vmax(peak, total)
+            if i == stop:
+                total -= 5.5 * vlog(product)
+                product, stop = splat(1), stop + run
+            a, b = terms + gene_of[i], terms + gene_of[i + 1]
+            za, zb = residual(a, values[i]), residual(b, values[i + 1])
+            product *= (za * za + 1.0) * (zb * zb + 1.0)
+            total += a.gain + b.gain
+            i += 2
+        joint[v], products[v] = total, product
+
+
+cdef inline void set_joint(
+    const State* s, Py_ssize_t first, Py_ssize_t n, vec* joint,
+) noexcept nogil:
+    """For n cells, the log density of the cell's values and each node."""
+    cdef vec* products = s.spare
+    cdef Py_ssize_t i
+    for i in range(n):
+        multiply(s, first + i, joint + i * s.n_vectors, products + i * s.n_vectors)
+    for i in range(n * s.n_vectors):
+        joint[i] -= 5.5 * vlog(products[i])
+
+
+cdef inline real highest(const State* s, const vec* joint) noexcept nogil:
+    cdef vec peak = joint[0]
+    cdef Py_ssize_t v
+    for v in range(1, s.n_vectors):
+        peak = vmax(peak, joint[v])
     return fold(peak, True)
 
 
@@ -94,8 +117,9 @@ cdef double add_batch(const State* s, Py_ssize_t first, Py_ssize_t n) noexcept n
     cdef real total[BATCH]
     cdef double log_sum = 0, product = 1
     cdef Py_ssize_t i
+    set_joint(s, first, n, s.joint)
     for i in range(n):
-        peak[i] = set_joint(s, first + i, s.joint + i * s.n_vectors)
+        peak[i] = highest(s, s.joint + i * s.n_vectors)
     for i in range(n):
         total[i] = exponentiate(s, s.joint + i * s.n_vectors, peak[i])
     for i in range(n):

@@ -53,7 +53,7 @@ ctypedef struct State:
     vec* mass  # The cells' posterior weights, summed
     Term* terms  # × (genes + 1)
     vec* joint  # BATCH × vectors: the log density of a cell and a node
-    vec* spare
+    vec* spare  # As large as joint
 
 
 cdef inline vec load(const real* source) noexcept nogil:

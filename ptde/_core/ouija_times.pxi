@@ -10,7 +10,8 @@ ctypedef struct Parabola:
 
 
 cdef double mean_time(const State* s, Py_ssize_t cell) noexcept nogil:
-    cdef real total = exponentiate(s, s.joint, set_joint(s, cell, s.joint))
+    set_joint(s, cell, 1, s.joint)
+    cdef real total = exponentiate(s, s.joint, highest(s, s.joint))
     cdef vec moment = splat(0)
     cdef Py_ssize_t v
     for v in range(s.n_vectors):
@@ -60,17 +61,16 @@ cdef double draw_time(const State* s, Py_ssize_t cell, const Uniform* uniform) n
     cdef Py_ssize_t v, i, n = s.n_vectors * LANES
     cdef real* level = <real*>(s.joint + 1)
     cdef Parabola p
-    cdef vec gap, peak = splat(-INFINITY)
+    cdef vec gap
     cdef double d
     cdef real total
-    set_joint(s, cell, s.joint + 1)
+    set_joint(s, cell, 1, s.joint + 1)
     (level - 1)[0] = 3 * (level[0] - level[1]) + level[2]
     level[n] = 3 * (level[n - 1] - level[n - 2]) + level[n - 3]
     for v in range(s.n_vectors):
         p = parabola(level + v * LANES)
         s.spare[v] = summit(&p)
-        peak = vmax(peak, s.spare[v])
-    total = exponentiate(s, s.spare, fold(peak, True))
+    total = exponentiate(s, s.spare, highest(s, s.spare))
     # The limit is met only by a density far narrower than an interval, which then holds the draw.
     for _ in range(1000):
         i = choose(s, s.spare, uniform.next(uniform.state) * total)

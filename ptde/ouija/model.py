@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -296,4 +297,7 @@ class Model:
             error = max(abs(value - finer_value), np.abs(gradient - finer_gradient).max())
             if error < _TOLERANCE * unit:
                 break
+        else:
+            message = f"The genes change too sharply for {n_nodes} nodes; results are approximate."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         return self.replace(n_nodes=n_nodes)
