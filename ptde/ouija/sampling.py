@@ -20,7 +20,11 @@ from ptde.progress import progress_bar
 from ptde.threads import thread_count
 from ptde.workers import single_threaded
 
-__all__ = ["Posterior", "sample"]
+__all__ = ["N_CHAINS", "N_DRAWS", "N_WARMUP", "Posterior", "sample"]
+
+N_CHAINS = 4
+N_DRAWS = 1000
+N_WARMUP = 200
 
 # Starts are spread this many times as widely as the posterior, as R-hat needs.
 _DISPERSION = 2.0
@@ -30,9 +34,9 @@ _TYPES = {"tree_depth": int, "n_steps": int, "diverging": bool}
 def sample(
     model: Model,
     *,
-    n_chains: int,
-    n_draws: int,
-    n_warmup: int,
+    n_chains: int = N_CHAINS,
+    n_draws: int = N_DRAWS,
+    n_warmup: int = N_WARMUP,
     rng: np.random.Generator,
     n_threads: int | None = None,
     progress: bool | None = None,
