@@ -33,9 +33,10 @@ def shares(n_true: int, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=30)
-    repeats = parser.parse_args().repeats
-    for n_true in (4, 0):
-        table = pd.DataFrame([shares(n_true, seed) for seed in range(repeats)])
+    parser.add_argument("--true-markers", type=int, nargs="+", default=[4, 0])
+    arguments = parser.parse_args()
+    for n_true in arguments.true_markers:
+        table = pd.DataFrame([shares(n_true, seed) for seed in range(arguments.repeats)])
         print(f"{n_true} true markers", table.agg(["mean", "sem"]).T.round(3), sep="\n", flush=True)
 
 

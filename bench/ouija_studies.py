@@ -31,12 +31,16 @@ def pathway(n_genes: int, rng: np.random.Generator) -> ouija.Simulation:
 
 def unsupervised(values: Any, time: Any) -> dict[str, Any]:
     """Return PC1, and diffusion pseudotime from the cell that truly comes first."""
-    adata = scanpy.AnnData(values, uns={"iroot": int(time.argmin())})
-    scanpy.pp.neighbors(adata, use_rep="X", method="gauss")
+    # Cells with every marker at zero coincide, which scanpy's kernel cannot take.
+    apart = values + np.random.default_rng(0).normal(0, 1e-3, values.shape)
+    adata = scanpy.AnnData(apart, uns={"iroot": int(time.argmin())})
+    scanpy.pp.neighbors(adata, use_rep="X")
     scanpy.tl.diffmap(adata)
     scanpy.tl.dpt(adata)
     centred = values - values.mean(axis=0)
-    return {"PC1": np.linalg.svd(centred)[0][:, 0], "DPT": adata.obs.dpt_pseudotime.to_numpy()}
+    # A cell that the root cannot reach goes last.
+    diffusion = np.minimum(adata.obs.dpt_pseudotime.to_numpy(), 1)
+    return {"PC1": np.linalg.svd(centred)[0][:, 0], "DPT": diffusion}
 
 
 def scores(values: Any, time: Any, priors: dict[str, Any], method: str) -> dict[str, float]:

@@ -50,7 +50,8 @@ def test_predictions_are_in_the_units_of_the_input(data, fit):
     assert predicted.index.equals(data.expression.index)
     seen = data.expression.where(data.expression > 0)
     assert (predicted.corrwith(seen) > 0.5).all()
-    assert (seen.sum() / predicted.where(seen > 0).sum()).between(0.7, 1.4).all()
+    larger = quick(1.5 * data.expression, response=RESPONSE).predict()
+    assert np.allclose(larger, 1.5 * quick(data.expression, response=RESPONSE).predict(), atol=0.05)
     curves = fit.curves([0.2, 0.9])
     assert curves["mean"].to_numpy() == pytest.approx(fit.predict([0.2, 0.9]).to_numpy().ravel())
     many = np.linspace(0, 1, 3001)
@@ -146,14 +147,22 @@ def test_transient_genes_alone_or_with_one_switch(n_switches):
     assert len(fit.gene_order()) == 28
 
 
-def test_known_pseudotime_covers_the_switches_and_leaves_the_close_pair_open():
-    parameters = {"t0": [0.3, 0.5, 0.52], "k": 15, "mu0": 4, "phi": 2}
-    data = ouija.simulate(300, 3, parameters=parameters)
-    fit = ouija.fit(data.expression, response="up", pseudotime=data.pseudotime, n_threads=1)
-    assert (fit.genes.t0_lower < parameters["t0"]).all()
-    assert (fit.genes.t0_upper > parameters["t0"]).all()
-    order = fit.gene_order()
-    assert order.ordered.tolist() == (order["first"] == "gene_0").tolist() == [True, True, False]
+def test_known_pseudotime_finds_the_switches_and_leaves_the_close_pair_open():
+    truth = [0.3, 0.5, 0.52]
+    covered, errors, ordered = [], [], []
+    for seed in range(20):
+        data = ouija.simulate(150, 3, parameters={"t0": truth, "k": 15, "mu0": 4}, rng=seed)
+        fit = quick(data.expression, response="up", pseudotime=data.pseudotime)
+        covered.append((fit.genes.t0_lower < truth) & (fit.genes.t0_upper > truth))
+        errors.append((fit.genes.t0 - truth) / (fit.genes.t0_upper - fit.genes.t0_lower))
+        ordered.append(fit.gene_order().ordered)
+    # The model does not know that values are cut off at zero, so coverage is short of 95%.
+    assert np.mean(covered) > 0.75
+    # The average interval covers each switch.
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.5
+    early_middle, early_late, close = np.mean(ordered, axis=0)
+    assert min(early_middle, early_late) > 0.9
+    assert close < 0.5
     with pytest.raises(ValueError, match="held them fixed"):
         fit.states()
 
@@ -163,9 +172,11 @@ def test_known_pseudotime_keeps_its_units_and_is_matched_by_label(data):
     options = {"expression": data.expression, "response": RESPONSE}
     unit = quick(pseudotime=time, switch_time=0.4, switch_time_sd=0.1, **options)
     hours = quick(pseudotime=48 * time[::-1] - 5, switch_time=14.2, switch_time_sd=4.8, **options)
+    t0 = unit.draws["t0"]
+    error = t0.std(axis=1).max() * np.sqrt(2 / 200)
     assert hours.pseudotime.equals((48 * time - 5).dropna())
-    assert np.allclose((hours.draws["t0"] + 5) / 48, unit.draws["t0"], atol=1e-3)
-    assert np.allclose(hours.predict([19]), unit.predict([0.5]), atol=1e-2)
+    assert np.allclose((hours.draws["t0"].mean(axis=1) + 5) / 48, t0.mean(axis=1), atol=4 * error)
+    assert np.allclose(hours.predict([19]), unit.predict([0.5]), rtol=0.05, atol=0.05)
 
 
 def test_a_fit_that_has_not_converged_says_so(data, fit):

@@ -85,7 +85,8 @@ def fit(
         Times to hold fixed: values, matched by label, or an `obs` column. Cells without a finite
         one are left out. Switch and peak times, given or returned, are then in its units.
     scale
-        Divide each gene by the mean of its non-zero values, as the default priors assume.
+        Divide each gene by the mean of its non-zero values, as the default priors assume; with
+        `pseudotime`, by what makes its noise along that time match them.
     method
         ``"nuts"`` samples the posterior; ``"approximate"`` draws from a normal at its mode.
     n_chains, n_draws, n_warmup
@@ -127,7 +128,9 @@ def fit(
     markers = read_markers(matrix.gene_names[columns], response, options, (low, high))
     values = matrix.block(columns, rows).astype(np.float64)
     inputs.check_log_expression(values, markers.names)
-    scales = inputs.gene_scales(values) if scale else np.ones(len(columns))
+    scales = np.ones(len(columns))
+    if scale:
+        scales = inputs.gene_scales(values) if time is None else inputs.noise_scales(values, time)
 
     unit_time = None if time is None else (time - low) / (high - low)
     model = Model(values / scales, markers.transient, markers.priors, time=unit_time)

@@ -84,10 +84,10 @@ class Fit:
 
     @cached_property
     def pseudotime(self) -> pd.Series[float]:
-        """Each cell's posterior mode, or its fixed time."""
+        """Each cell's posterior mean, or its fixed time. `cells` has the mode."""
         time = self.fixed_time
         if time is None:
-            time = by_blocks(summaries.modes, self._pooled("t"))
+            time = self._pooled("t").mean(axis=0, dtype=np.float64)
         return pd.Series(time, self.cell_names, name="pseudotime")
 
     @property
@@ -99,7 +99,7 @@ class Fit:
     def cells(self) -> pd.DataFrame:
         """Each cell's time: mode, mean, sd, 95% highest-density interval, R-hat and ESS."""
         self._require_inferred("The table of cells")
-        return self._summary(self.draws["t"], self.pseudotime.to_numpy()).set_axis(self.cell_names)
+        return self._summary(self.draws["t"]).set_axis(self.cell_names)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -157,7 +157,7 @@ class Fit:
 
     def predict(self, time: ArrayLike | None = None) -> pd.DataFrame:
         """Return the posterior mean of μ, in the input's units, by cell or at the given times."""
-        grid = self.pseudotime.to_numpy() if time is None else _grid(time)
+        grid = self.pseudotime.to_numpy(np.float64) if time is None else _grid(time)
         if len(grid) > MAX_CELL_ROWS:
             nodes = np.linspace(grid.min(), grid.max(), MAX_CELL_ROWS)
             mean = np.transpose([np.interp(grid, nodes, mu) for mu in self._mean_curves(nodes).T])
@@ -210,7 +210,7 @@ class Fit:
         and labelled by mean pseudotime.
         """
         self._require_inferred("The consistency matrix")
-        time = self.pseudotime.to_numpy()
+        time = self.pseudotime.to_numpy(np.float64)
         rows = np.argsort(time, kind="stable") if cells is None else self._rows(cells)
         if n_bins is None and cells is None and len(rows) > MAX_CELL_ROWS:
             n_bins = 200
@@ -235,7 +235,7 @@ class Fit:
         self._require_inferred("Finding states")
         if n_states is not None and not 1 <= whole_number(n_states, "n_states") <= MAX_STATES:
             raise ValueError(f"n_states must be from 1 to {MAX_STATES}, not {n_states}.")
-        time = self.pseudotime.to_numpy()
+        time = self.pseudotime.to_numpy(np.float64)
         boundaries = state_boundaries(self._component, time, n_states)
         labels = np.searchsorted(boundaries, time, side="right")
         table = pd.DataFrame(
@@ -299,13 +299,13 @@ class Fit:
             "coefficient": ["intercept", "slope"],
         }
 
-    def _summary(self, draws: Draws, modes: Floats | None = None) -> pd.DataFrame:
+    def _summary(self, draws: Draws) -> pd.DataFrame:
         pooled = draws.reshape(-1, draws.shape[2])
         lower, upper = by_blocks(partial(summaries.intervals, probability=0.95), pooled)
         columns: dict[str, Any] = {
-            "mode": by_blocks(summaries.modes, pooled) if modes is None else modes,
+            "mode": by_blocks(summaries.modes, pooled),
             "mean": pooled.mean(axis=0, dtype=np.float64),
-            "sd": by_blocks(partial(np.std, axis=0, ddof=1, dtype=np.float64), pooled),
+            "sd": by_blocks(lambda block: block.std(axis=0, ddof=1, dtype=np.float64), pooled),
             "lower": lower,
             "upper": upper,
         }

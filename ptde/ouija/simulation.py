@@ -107,4 +107,4 @@ def _truncated(mean: Floats, sd: Floats | float, high: float, rng: np.random.Gen
     """Draw from normals cut to (0, high)."""
     from scipy.stats import truncnorm
 
-    return truncnorm.ppf(rng.random(len(mean)), -mean / sd, (high - mean) / sd, mean, sd)
+    return mean + sd * truncnorm.ppf(rng.random(len(mean)), -mean / sd, (high - mean) / sd)
