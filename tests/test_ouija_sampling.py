@@ -131,7 +131,7 @@ def test_search_finds_a_mode_as_high_as_that_beside_the_truth(seed):
     "change", [{}, {"k_mean": 1}, {"t0_mean": 0.4}, {"p_mean": 0.6}, {"t_mean": 0.3}, {"k_sd": 2}]
 )
 def test_symmetry_is_that_of_the_density(change):
-    model, truth = simulated(Priors(**change), t0=0.3, p=0.4)
+    model, truth = simulated(Priors(**change), k=5.0, t0=0.3, p=0.4)
     x = model.unconstrain(truth)
     gap = model.log_density(x)[0] - model.log_density(x * mirror_signs(model))[0]
     assert is_symmetric(model) == (abs(gap) < 0.01)

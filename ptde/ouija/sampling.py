@@ -55,7 +55,7 @@ def sample(
             jobs.append(partial(_run_chain, chains[-1], target, start, factor, n_warmup, n_draws))
         runs = _run_together(chains, jobs, n_threads, advance)
         x = np.array([oriented(model, run[0], found[0].x, found[0].factor) for run in runs])
-        statistics = {
+        statistics: dict[str, np.ndarray] = {
             name: np.array([run[1][name] for run in runs], _TYPES.get(name, float))
             for name in STATISTICS
         }
