@@ -157,7 +157,7 @@ class Fit:
 
     def predict(self, time: ArrayLike | None = None) -> pd.DataFrame:
         """Return the posterior mean of μ, in the input's units, by cell or at the given times."""
-        grid = self.pseudotime.to_numpy(np.float64) if time is None else _grid(time)
+        grid = np.asarray(self.pseudotime, np.float64) if time is None else _grid(time)
         if len(grid) > MAX_CELL_ROWS:
             nodes = np.linspace(grid.min(), grid.max(), MAX_CELL_ROWS)
             mean = np.transpose([np.interp(grid, nodes, mu) for mu in self._mean_curves(nodes).T])
@@ -210,7 +210,7 @@ class Fit:
         and labelled by mean pseudotime.
         """
         self._require_inferred("The consistency matrix")
-        time = self.pseudotime.to_numpy(np.float64)
+        time = np.asarray(self.pseudotime, np.float64)
         rows = np.argsort(time, kind="stable") if cells is None else self._rows(cells)
         if n_bins is None and cells is None and len(rows) > MAX_CELL_ROWS:
             n_bins = 200
@@ -235,7 +235,7 @@ class Fit:
         self._require_inferred("Finding states")
         if n_states is not None and not 1 <= whole_number(n_states, "n_states") <= MAX_STATES:
             raise ValueError(f"n_states must be from 1 to {MAX_STATES}, not {n_states}.")
-        time = self.pseudotime.to_numpy(np.float64)
+        time = np.asarray(self.pseudotime, np.float64)
         boundaries = state_boundaries(self._component, time, n_states)
         labels = np.searchsorted(boundaries, time, side="right")
         table = pd.DataFrame(
