@@ -56,7 +56,10 @@ def estimate(
     The counts must already be known to be finite and not negative.
     """
     require_genes(counts.shape[1], "genes")
-    pool_of_cell, bin_of_pool = _pool_cells(pseudotime)
+    times = [pseudotime, *(held_out.times if held_out else [])]
+    tied = any(_has_ties(time) for table in times for time in table.T)
+    tie_order = _order_by_content(counts, n_threads) if tied else np.arange(len(pseudotime))
+    pool_of_cell, bin_of_pool = _pool_cells(pseudotime, tie_order)
     sums = _sum_pools(counts, pool_of_cell, bin_of_pool.size, n_threads)
     seen = np.flatnonzero(sums.any(axis=0))
     require_genes(seen.size, "genes with counts in the cells that have a pseudotime")
@@ -72,7 +75,8 @@ def estimate(
     else:
         depth = _cell_factors(counts, effective / np.where(totals, totals, 1), totals, n_threads)
         bin_of_cell = np.where(pool_of_cell < 0, -1, bin_of_pool[pool_of_cell])
-        binned = _held_out_bins(counts, bin_of_cell, depth, held_out, n_threads)[:, seen]
+        bins = _bins_by_fold(bin_of_cell, held_out, tie_order)
+        binned = _held_out_sums(counts, bins, depth, held_out.numbers, n_threads)[:, seen]
     weights = np.zeros_like(totals)
     weights[seen] = _weigh_genes(binned, effective[seen], held_out is not None) / totals[seen]
     return _cell_factors(counts, weights, totals, n_threads)
@@ -88,7 +92,21 @@ def require_genes(n_genes: int, what: str) -> None:
         )
 
 
-def _pool_cells(pseudotime: Floats) -> tuple[Ints, Ints]:
+def _has_ties(time: NDArray[np.floating]) -> bool:
+    return bool((np.diff(np.sort(time[np.isfinite(time)])) == 0).any())
+
+
+def _order_by_content(counts: Counts, n_threads: int) -> Ints:
+    """Order cells by a fingerprint of their counts, so that their rows play no part in ties."""
+    n_cells, n_genes = counts.shape
+    seen = _sum_pools(counts, np.zeros(n_cells, np.intp), 1, n_threads)[0] > 0
+    # Genes with no counts take no number, so that adding them changes nothing.
+    marks = np.random.default_rng(0).uniform(1, 2, n_genes + 1)[np.cumsum(seen)]
+    prints = _sweep(counts, lambda _, block: block @ marks, n_threads)
+    return np.argsort(np.concatenate(list(prints)), kind="stable")
+
+
+def _pool_cells(pseudotime: Floats, tie_order: Ints) -> tuple[Ints, Ints]:
     """Return each cell's pool (-1 outside every lineage) and each pool's bin.
 
     A cell that lineages share is pooled with the largest of them.
@@ -97,9 +115,9 @@ def _pool_cells(pseudotime: Floats) -> tuple[Ints, Ints]:
     code = np.full(len(pseudotime), -1)
     most = min(_BINS, _MAX_BINS / member.shape[1])
     for lineage in np.argsort(-member.sum(axis=0), kind="stable"):
-        cells = member[:, lineage] & (code < 0)
-        if cells.any():
-            n_bins = round(most * cells.sum() / member[:, lineage].sum())
+        cells = tie_order[(member[:, lineage] & (code < 0))[tie_order]]
+        if cells.size:
+            n_bins = round(most * cells.size / member[:, lineage].sum())
             bins, pools = _deal(pseudotime[cells, lineage], n_bins | 1)
             code[cells] = (lineage * _BINS + bins) * _POOLS + pools
     pooled = code >= 0
@@ -183,23 +201,29 @@ def _cell_factors(counts: Counts, weights: Floats, totals: Floats, n_threads: in
     return factors / np.exp(np.log(factors[factors > 0]).mean())
 
 
-def _held_out_bins(
-    counts: Counts, bin_of_cell: Ints, depth: Floats, held_out: HeldOut, n_threads: int
-) -> Floats:
-    """Sum the counts into bins x genes, with each gene's cells in the order of its own fold.
+def _bins_by_fold(bin_of_cell: Ints, held_out: HeldOut, tie_order: Ints) -> Ints:
+    """Return each cell's bin along each fold's pseudotime, and last along the all-gene one.
 
     Along a pseudotime that they helped to make, flat genes seem to change. Those left as stable
     would share a trend in their noise, which the offset would then pass to every other gene.
     """
-    n_genes, n_bins, n_folds = counts.shape[1], bin_of_cell.max() + 1, held_out.times[0].shape[1]
-    bins = np.repeat(np.where(bin_of_cell < 0, n_bins, bin_of_cell)[:, None], n_folds + 1, axis=1)
+    bins = np.repeat(bin_of_cell[:, None], held_out.times[0].shape[1] + 1, axis=1)
     for lineage, times in enumerate(held_out.times):
         for fold, time in enumerate(times.T):
-            cells = np.flatnonzero((bin_of_cell // _BINS == lineage) & np.isfinite(time))
+            cells = tie_order[((bin_of_cell // _BINS == lineage) & np.isfinite(time))[tie_order]]
             bins[cells[np.lexsort((bins[cells, fold], time[cells]))], fold] = np.sort(
                 bins[cells, fold]
             )
-    column = np.where(held_out.numbers < 0, n_folds, held_out.numbers)
+    return bins
+
+
+def _held_out_sums(
+    counts: Counts, bins: Ints, depth: Floats, folds: Ints, n_threads: int
+) -> Floats:
+    """Sum the counts into bins x genes, with each gene's cells in the bins of its own fold."""
+    n_genes, n_bins = counts.shape[1], bins.max() + 1
+    bins = bins % (n_bins + 1)  # a spare row takes the cells in no bin
+    column = np.where(folds < 0, bins.shape[1] - 1, folds)
 
     def locate(rows: slice, block: scipy.sparse.csr_array) -> tuple[Ints, Floats]:
         cells = np.repeat(np.arange(rows.start, rows.stop), np.diff(block.indptr))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ptde
 from ptde.counts import as_counts
 from ptde.simulate import simulate
-from ptde.size_factors import estimate
+from ptde.size_factors import HeldOut, estimate
 
 RISING = {"changing": 0.3, "rising": 1, "shapes": "monotone"}
 
@@ -101,6 +101,20 @@ def test_order_of_cells_and_empty_genes_change_nothing(fork):
     np.testing.assert_array_equal(factors(padded, time), expected)
     order = np.random.default_rng(0).permutation(len(counts))
     np.testing.assert_allclose(factors(counts[order], time[order]), expected[order], rtol=1e-9)
+
+
+@pytest.mark.parametrize("with_folds", [False, True])
+def test_order_of_tied_cells_changes_nothing(fork, with_folds):
+    counts, time = fork[0], np.round(fork[1], 1)
+    rng = np.random.default_rng(0)
+    folds = [np.round(t[:, None] + rng.normal(0, 0.05, (len(t), 2)), 1) for t in time.T]
+
+    def in_order(rows):
+        held_out = HeldOut(np.arange(counts.shape[1]) % 2, [each[rows] for each in folds])
+        return estimate(as_counts(counts[rows]), time[rows], 1, held_out if with_folds else None)
+
+    order = rng.permutation(len(counts))
+    np.testing.assert_allclose(in_order(order), in_order(np.sort(order))[order], rtol=1e-9)
 
 
 def test_cells_with_no_counts_no_stable_counts_or_no_pseudotime():
