@@ -8,6 +8,8 @@ import argparse
 from typing import Any
 
 import pandas as pd
+from calibration.measures import mean_with_error
+from calibration.study import PUBLISHED
 
 import ptde
 
@@ -16,7 +18,7 @@ CASES = {"wide": (500, 2000, 0.0), "tall": (2000, 200, 0.0), "strong": (500, 500
 TESTS: dict[str, dict[str, Any]] = {
     "default": {},
     "gene_folds=0": {"gene_folds": 0},
-    "published": {"gene_folds": 0, "size_factors": None, "knots": "even"},
+    "published": PUBLISHED,
 }
 
 
@@ -52,8 +54,8 @@ def main() -> None:
     for method in arguments.methods:
         for case in arguments.cases:
             runs = [shares(case, method, seed, arguments) for seed in range(arguments.repeats)]
-            for kind, rows in (100 * pd.concat(runs)).groupby(level=0):
-                figures = (f"{n} {rows[n].mean():.1f} ± {rows[n].sem():.1f}%" for n in TESTS)
+            for kind, rows in pd.concat(runs).groupby(level=0):
+                figures = (f"{n} {mean_with_error(rows[n])}%" for n in TESTS)
                 print(f"{method}, {CASES[case][:2]}, {kind} genes:", ", ".join(figures), flush=True)
 
 

@@ -9,6 +9,7 @@ import argparse
 from typing import Any
 
 import numpy as np
+from calibration.measures import with_error
 
 import ptde
 
@@ -55,9 +56,7 @@ def measure(size: tuple[int, int, float], scenario: str, arguments: argparse.Nam
         calls.append(called(data, len(calls), arguments))
     pooled = np.concatenate(calls)
     between = np.var([c.mean() for c in calls], ddof=1) / len(calls)
-    return (
-        f"{100 * pooled.mean():.1f} ± {100 * max(between, pooled.var() / pooled.size) ** 0.5:.1f}"
-    )
+    return with_error(pooled.mean(), max(between, pooled.var() / pooled.size) ** 0.5)
 
 
 def main() -> None:

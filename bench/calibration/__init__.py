@@ -1,0 +1,1 @@
+"""The calibration suite: `python -m bench.calibration`."""

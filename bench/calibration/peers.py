@@ -1,0 +1,100 @@
+"""Run tradeseq-python or pseudotimede-py in an environment of their own.
+
+`run` writes the inputs to a file and has the peers' interpreter run this same file on it.
+Each peer gets one thread.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from time import process_time
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+class Outcome(NamedTuple):
+    """A p-value for each gene, and the CPU time of the peer's calls, without its imports."""
+
+    pvalues: np.ndarray
+    cpu_seconds: float
+
+
+def run(
+    peer: str,
+    python: str | Path,
+    counts: np.ndarray,
+    time: np.ndarray,
+    genes: np.ndarray,
+    covariates: np.ndarray | None = None,
+    subsamples: np.ndarray | None = None,
+) -> Outcome:
+    """Test the genes at these positions along one lineage.
+
+    Only tradeSeq takes `covariates`. Only pseudotimede-py takes `subsamples` (cells x subsamples,
+    NaN where left out); without them, its likelihood ratio is referred to χ² on 5 degrees.
+    """
+    optional = {"covariates": covariates, "subsamples": subsamples}
+    arrays: dict[str, Any] = {name: a for name, a in optional.items() if a is not None}
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
+        np.savez(source, counts=counts, time=time, genes=genes, **arrays)
+        command = [python, __file__, peer, source, target]
+        done = subprocess.run(command, env=os.environ | _ONE_THREAD, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{peer} failed:\n{done.stderr[-2000:]}")
+        with np.load(target) as saved:
+            return Outcome(saved["pvalues"], float(saved["cpu_seconds"]))
+
+
+def _tradeseq(adata: Any, inputs: Any) -> Outcome:
+    import tradeseq
+
+    adata.layers["counts"] = adata.X
+    adata.obsm["pseudotime"] = inputs["time"][:, None] - inputs["time"].min()
+    adata.obsm["cell_weights"] = ones = np.ones((adata.n_obs, 1))
+    terms = np.column_stack([ones, inputs["covariates"]]) if "covariates" in inputs else None
+    genes = list(adata.var_names[inputs["genes"]])
+    start = process_time()
+    tradeseq.fit_gam(adata, genes=genes, U=terms, verbose=False)
+    # The default, Cholesky, gives no p-value for many genes.
+    pvalues = tradeseq.association_test(adata, inverse="eigen").loc[genes, "pvalue"]
+    return Outcome(pvalues.to_numpy(float), process_time() - start)
+
+
+def _pseudotimede(adata: Any, inputs: Any) -> Outcome:
+    import pseudotimede_py as peer
+    import torch
+    from scipy.stats import chi2
+
+    torch.manual_seed(0)
+    genes = list(adata.var_names[inputs["genes"]])
+    time = pd.Series(inputs["time"], adata.obs_names)
+    start = process_time()
+    observed = peer.fit_likelihood_improvement(adata, time, genes, device="cpu")["statistic"]
+    if "subsamples" not in inputs:
+        return Outcome(chi2.sf(observed, 5), process_time() - start)
+    replicates = [pd.Series(column, time.index).dropna() for column in inputs["subsamples"].T]
+    null = peer.run_null_fits(adata, replicates, genes, device="cpu")
+    pvalues = peer.summarize_calibration(observed, null)["p_empirical"]
+    return Outcome(pvalues.to_numpy(float), process_time() - start)
+
+
+PEERS = {"tradeseq": _tradeseq, "pseudotimede-py": _pseudotimede}
+
+
+def _serve(peer: str, source: str, target: str) -> None:
+    from anndata import AnnData
+
+    with np.load(source) as inputs:
+        outcome = PEERS[peer](AnnData(inputs["counts"].astype(float)), inputs)
+    np.savez(target, **outcome._asdict())
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
