@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from ptde import _core
 from ptde.curves import describe_curves
+from ptde.dominance import dominated
 from ptde.families import fit_family
 from ptde.fixed_null import log_p_fixed
 from ptde.lineages import Axis
-from ptde.null import p_values
+from ptde.null import log_pvalue, p_values
 from ptde.separation import with_added_counts
 
 # Arrays by name, each with one entry for each gene along its first axis.
@@ -27,6 +29,23 @@ MIN_CELLS_SEEN = 5
 HELD_OUT = ("statistic", "rank", "p_fixed", "counts_added", "inflated")
 
 
+class LazyDesigns:
+    """Designs that the first chunk to need them lays out, once in each process."""
+
+    def __init__(self, make: Callable[[], dict[str, _core.Designs]]) -> None:
+        self._make, self._lock = make, threading.Lock()
+        self._designs: dict[str, _core.Designs] | None = None
+
+    def __call__(self) -> dict[str, _core.Designs]:
+        with self._lock:
+            if self._designs is None:
+                self._designs = self._make()
+            return self._designs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyDesigns, (self._make,)
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """An observed design, and the permuted designs that its statistics are compared with."""
@@ -36,8 +55,15 @@ class Comparison:
     # By the kernel's family.
     observed: dict[str, _core.Designs]
     null: dict[str, _core.Designs] | None
+    # Permutations of all the cells, which few genes need.
+    all_cells: LazyDesigns
     n_subsamples: int
     keep_null: bool
+
+    @property
+    def model(self) -> _core.Model:
+        """The cells' fixed terms, under the first of the kernel's families."""
+        return next(iter(self.observed.values())).model
 
 
 def run_chunk(
@@ -62,8 +88,16 @@ def run_chunk(
         on_progress((len(status) - len(genes)) * comparison.n_subsamples)
     if len(genes) and comparison.null is not None:
         added, inflated = (columns[name][genes] == 1 for name in ("counts_added", "inflated"))
-        null = _null(_take(values, genes), comparison.null, added, inflated, n_threads, on_progress)
-        tested = _test(columns["statistic"][genes], null)
+        own, statistic = _take(values, genes), columns["statistic"][genes]
+        null = _null(own, comparison.null, added, inflated, n_threads, on_progress)
+        tested = _test(statistic, null)
+        if len(few := np.flatnonzero(dominated(own, comparison.model))):
+            # Reporting no progress still lets the run be stopped.
+            poll = None if on_progress is None else lambda _: on_progress(0)
+            designs = comparison.all_cells()
+            exact = _null(_take(own, few), designs, added[few], inflated[few], n_threads, poll)
+            tested["log10_pvalue"][few] = log_pvalue(statistic[few], exact) / np.log(10)
+        tested["pvalue"] = 10 ** tested["log10_pvalue"]
         failed = tested["n_null_failed"] > comparison.n_subsamples / 2
         status[genes[failed]] = "null fits failed"
         for name in tested.keys() - {"n_null_failed"}:
@@ -166,8 +200,7 @@ def _fit(
 def _test(statistic: NDArray[np.float64], null: NDArray[np.float64]) -> Columns:
     test = p_values(statistic, null)
     return {
-        "pvalue": test.p_parametric,
-        "log10_pvalue": test.log_p_parametric / np.log(10),
+        "log10_pvalue": test.log_pvalue / np.log(10),
         "p_parametric": test.p_parametric,
         "p_empirical": test.p_empirical,
         "p_null_fit": test.p_null_fit,

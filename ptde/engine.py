@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptde import _core
-from ptde.chunk import Columns, Comparison, fit_fold, gather, run_chunk
+from ptde.chunk import Columns, Comparison, LazyDesigns, fit_fold, gather, run_chunk
 from ptde.counts import Counts, Positions
 from ptde.families import KERNEL_FAMILIES
 from ptde.folds import FAILED
@@ -77,21 +77,26 @@ def run_lineage(
 def _comparison(
     lineage: Lineage, size_factors: NDArray[np.float64], settings: Settings
 ) -> Comparison:
-    family, count = settings.family, settings.n_subsamples
-    first, *others = (lineage.model(name, size_factors) for name in KERNEL_FAMILIES[family])
-
-    def designs(draw: Callable[[int], _core.Draw], count: int) -> dict[str, _core.Designs]:
-        laid_out = _core.Designs(first, draw, count, settings.n_threads if count > 1 else 1)
-        by_family = {first.family: laid_out}
-        # Layouts do not depend on the family, so they are shared.
-        for model in others:
-            by_family[model.family] = copy.copy(laid_out)
-            by_family[model.family].model = model
-        return by_family
-
-    null = designs(partial(lineage.null_draw, settings.seed), count) if count else None
+    family, count, seed = settings.family, settings.n_subsamples, settings.seed
+    models = [lineage.model(name, size_factors) for name in KERNEL_FAMILIES[family]]
+    designs = partial(_designs, models, settings.n_threads)
+    null = designs(partial(lineage.null_draw, seed), count) if count else None
+    all_cells = LazyDesigns(partial(designs, partial(lineage.all_cell_draw, seed), count))
     observed = designs(lineage.observed_draw, 1)
-    return Comparison(lineage.axis, family, observed, null, count, settings.keep_null)
+    return Comparison(lineage.axis, family, observed, null, all_cells, count, settings.keep_null)
+
+
+def _designs(
+    models: list[_core.Model], n_threads: int, draw: Callable[[int], _core.Draw], count: int
+) -> dict[str, _core.Designs]:
+    first, *others = models
+    laid_out = _core.Designs(first, draw, count, n_threads if count > 1 else 1)
+    by_family = {first.family: laid_out}
+    # Layouts do not depend on the family, so they are shared.
+    for model in others:
+        by_family[model.family] = copy.copy(laid_out)
+        by_family[model.family].model = model
+    return by_family
 
 
 def _fit_folds(

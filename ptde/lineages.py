@@ -108,6 +108,13 @@ class Lineage:
         """Return every cell at its own time."""
         return _core.Draw(np.arange(len(self.cells), dtype=np.int32), self.time, self.axis.knots)
 
+    def all_cell_draw(self, seed: int, index: int) -> _core.Draw:
+        """Return every cell, with the lineage's own times permuted within each block."""
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, 1, 1)))
+        sources = rng.permutation(len(self.cells))
+        rows, time = self._within_blocks(np.arange(len(sources)), sources, self.time[sources])
+        return _core.Draw(rows.astype(np.int32), time, self.axis.knots)
+
     def null_draw(self, seed: int, index: int) -> _core.Draw:
         """Return one subsample with its times permuted, whichever others are drawn."""
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index,)))
@@ -129,6 +136,12 @@ class Lineage:
             rows = np.isfinite(held).nonzero()[0]
             sources = rng.permutation(rows)
             time = self.rule.scale(held[sources].astype(np.float64, copy=False))
+        return self._within_blocks(rows, sources, time)
+
+    def _within_blocks(
+        self, rows: NDArray[Any], sources: NDArray[Any], time: Floats
+    ) -> tuple[NDArray[Any], Floats]:
+        """Pair rows with the times of `sources`, the same cells shuffled, block by block."""
         if self.terms is None or (blocks := self.terms.blocks) is None:
             return rows, time
         return rows[blocks[rows].argsort(kind="stable")], time[

@@ -1,4 +1,4 @@
-"""P-values from each gene's permutation null: empirical, parametric, and a check of the fit."""
+"""P-values from each gene's permutation null: the one to use, and the published ones."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from ptde import gamma_mixture
+from ptde import gamma_mixture, tail
 from ptde.gamma_mixture import Floats, GammaMixture, Ints
 
 #: The fewest null statistics a gene needs. It lets ``p_empirical`` fall below 0.05.
@@ -22,7 +22,7 @@ _TIE = 1e-9  # the relative difference that rounding alone can make
 
 @dataclass(frozen=True)
 class NullTest:
-    """Each gene's p-values, and the law fitted to its null.
+    """Each gene's p-values, and the law behind ``p_parametric``.
 
     That law has mass ``zero_mass`` at zero, and density
     ``Σ weight[:, k] * gamma.pdf(x, shape[:, k], scale=scale[:, k])`` above it. These three are
@@ -31,6 +31,8 @@ class NullTest:
     ``p_empirical``.
     """
 
+    pvalue: Floats
+    log_pvalue: Floats
     p_empirical: Floats
     p_parametric: Floats
     log_p_parametric: Floats
@@ -45,16 +47,15 @@ class NullTest:
 def p_values(statistic: ArrayLike, null: ArrayLike) -> NullTest:
     """Test each gene's statistic against its row of ``null`` (genes × subsamples).
 
-    A null value that is NaN or infinite is a failed fit, and counts as exceeding the statistic.
+    A null value that is NaN or infinite is a failed fit, and counts against the gene.
     A NaN statistic gives NaN p-values. A gene's result does not depend on the other genes.
     """
     statistic, ordered = _checked(statistic, null)
     n_null = ordered.shape[1]
     n_failed, n_zero = _count(np.isnan(ordered)), _count(ordered <= ZERO)
     n_positive = n_null - n_failed - n_zero
-    statistic = np.where(statistic <= ZERO, -np.inf, statistic)
-    n_below = _count(ordered < statistic[:, None] * (1 - _TIE))
-    p_empirical = np.where(np.isnan(statistic), np.nan, (1 + n_null - n_below) / (n_null + 1))
+    p_empirical = _p_empirical(statistic, ordered)
+    log_chosen = _log_pvalue(statistic, ordered)
 
     law, p_null_fit = _fit_null(ordered, n_zero, n_positive)
     with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
@@ -62,6 +63,8 @@ def p_values(statistic: ArrayLike, null: ArrayLike) -> NullTest:
         log_p = np.minimum(np.logaddexp(log_tail, np.log(n_failed / n_null)), 0)
         empirical = np.isnan(p_null_fit) | (statistic <= ZERO)
         return NullTest(
+            pvalue=np.exp(log_chosen),
+            log_pvalue=log_chosen,
             p_empirical=p_empirical,
             p_parametric=np.where(empirical, p_empirical, np.exp(log_p)),
             log_p_parametric=np.where(empirical, np.log(p_empirical), log_p),
@@ -72,6 +75,25 @@ def p_values(statistic: ArrayLike, null: ArrayLike) -> NullTest:
             shape=law.shape,
             scale=law.scale,
         )
+
+
+def log_pvalue(statistic: ArrayLike, null: ArrayLike) -> Floats:
+    """The ``log_pvalue`` of :func:`p_values`, without the cost of the rest."""
+    return _log_pvalue(*_checked(statistic, null))
+
+
+def _p_empirical(statistic: Floats, ordered: Floats) -> Floats:
+    n_null = ordered.shape[1]
+    n_below = np.where(statistic <= ZERO, 0, _count(ordered < statistic[:, None] * (1 - _TIE)))
+    return np.where(np.isnan(statistic), np.nan, (1 + n_null - n_below) / (n_null + 1))
+
+
+def _log_pvalue(statistic: Floats, ordered: Floats) -> Floats:
+    n_zero, n_failed = _count(ordered <= ZERO), _count(np.isnan(ordered))
+    log_p = tail.log_p_value(statistic * (1 - _TIE), ordered, n_zero, n_failed)
+    rest = np.flatnonzero(np.isnan(log_p) | (statistic <= ZERO))
+    log_p[rest] = np.log(_p_empirical(statistic[rest], ordered[rest]))
+    return log_p
 
 
 def _checked(statistic: ArrayLike, null: ArrayLike) -> tuple[Floats, Floats]:

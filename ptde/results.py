@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from ptde.chunk import OK, Columns, gather
 from ptde.curves import evaluate_curves
@@ -22,6 +23,7 @@ COLUMNS = [
     "pvalue",
     "qvalue",
     "log10_pvalue",
+    "signed_score",
     "p_parametric",
     "p_empirical",
     "p_fixed",
@@ -43,6 +45,7 @@ COLUMNS = [
     "n_null_failed",
     "status",
 ]
+_SCORE_STEP = 1e-9
 _Z_95 = 1.959963984540054
 
 
@@ -157,6 +160,9 @@ def gene_table(
         data["counts_added"] = data["counts_added"] == 1
         if "pvalue" in columns:
             data["qvalue"] = benjamini_hochberg(columns["pvalue"])
+            data["signed_score"] = signed_score(
+                columns["log10_pvalue"], columns["log2_change"], columns["statistic"]
+            )
         tables.append(pd.DataFrame(data, index=genes))
     table = pd.concat(tables)
     if not (table["status"] == OK).any():
@@ -181,6 +187,18 @@ def stacked_null(parts: Sequence[Columns]) -> NDArray[np.float64] | None:
     rows = np.arange(len(parts) * len(parts[0]["status"])).reshape(len(parts), -1)
     kept = ((rows[i], {"null": part["null"]}) for i, part in enumerate(parts) if "null" in part)
     return gather(kept, rows.size).get("null")
+
+
+def signed_score(
+    log10_p: NDArray[np.float64], change: NDArray[np.float64], statistic: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return the z-score of each two-sided p-value, negative for a fall, with ties parted."""
+    z = np.abs(special.ndtri_exp(log10_p * np.log(10) - np.log(2)))
+    order = np.lexsort((statistic, z))
+    # Lift each value, where need be, to one small step above the one before it.
+    steps = _SCORE_STEP * np.arange(1, len(z) + 1)
+    z[order] = np.maximum.accumulate(np.maximum(z[order] - steps, 0)) + steps
+    return np.where(change < 0, -z, z)
 
 
 def benjamini_hochberg(p: NDArray[np.float64]) -> NDArray[np.float64]:

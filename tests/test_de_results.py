@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ptde
+from ptde.null import p_values
 from ptde.results import benjamini_hochberg
 
 COUNTS, TIME = standard()
@@ -27,7 +28,9 @@ def test_the_columns_agree_with_each_other(result):
     dropout = ["dropout_intercept", "dropout_slope"]
     assert table.drop(columns=dropout).notna().all(axis=None)
     assert table[dropout].isna().all(axis=None)
-    assert table["pvalue"].equals(table["p_parametric"])
+    test = p_values(table["statistic"], result.null_statistics)
+    np.testing.assert_allclose(table["pvalue"], test.pvalue)
+    np.testing.assert_array_equal(table["p_parametric"], test.p_parametric)
     np.testing.assert_allclose(10 ** table["log10_pvalue"], table["pvalue"])
     np.testing.assert_allclose(table["qvalue"], stats.false_discovery_control(table["pvalue"]))
     above = (result.null_statistics >= table[["statistic"]].to_numpy()).sum(axis=1)
