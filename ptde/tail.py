@@ -16,12 +16,11 @@ from ptde.gamma_mixture import Floats, Ints
 # The first part is a well-behaved gene's nearly χ² tail. docs/p-values.md says where it is from.
 _WEIGHT, _POWER, _SHAPE, _SCALE = np.array(
     [
-        (0.55, 1.0, 60, 2.3),
-        (0.15, 0.9, 3, 1.3),
-        (0.10, 0.75, 3, 1.3),
-        (0.08, 0.6, 3, 1.3),
-        (0.07, 0.45, 3, 1.3),
-        (0.05, 0.3, 3, 1.3),
+        (0.7, 1.0, 50, 2.15),
+        (0.05, 1.0, 1, 2.0),
+        (0.08, 0.7, 3, 1.2),
+        (0.08, 0.5, 4, 0.9),
+        (0.09, 0.3, 4, 0.8),
     ]
 ).T
 _LEAST_TAIL = 2
