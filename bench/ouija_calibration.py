@@ -3,6 +3,7 @@
 Parameters come from the priors and values from the model, uncensored and unscaled. The model gives
 a zero the weight π + (1 − π) f(0), but simulated zeros have probability π. So the data follow the
 likelihood, and test the sampler alone, only without dropout or where high means make f(0) vanish.
+The last scenario cuts values off at zero and fits with `censored=True`, which follows them exactly.
 """
 
 import argparse
@@ -28,9 +29,9 @@ def covered(draws, truth):
     return np.mean((low <= truth) & (truth <= high))
 
 
-def default_priors(rng, beta_mean):
+def default_priors(rng, beta_mean, censor=False):
     fixed = {"beta": rng.normal(beta_mean, 0.1, 2)}
-    data = simulate(100, 6, response=RESPONSE, parameters=fixed, censor=False, rng=rng)
+    data = simulate(100, 6, response=RESPONSE, parameters=fixed, censor=censor, rng=rng)
     return data, Priors(k_mean=STRENGTHS, beta_mean=beta_mean)
 
 
@@ -46,6 +47,7 @@ SCENARIOS = {
     "no dropout": lambda rng: default_priors(rng, NO_DROPOUT),
     "dropout, high means": high_means,
     "dropout, means near zero": lambda rng: default_priors(rng, 0.0),
+    "censored": lambda rng: default_priors(rng, 0.0, censor=True),
 }
 
 
@@ -53,7 +55,7 @@ def one_repeat(seed, scenario, method, n_chains=4, n_draws=500):
     """The share of each quantity's central intervals that cover, and whether chains agree."""
     rng = np.random.default_rng(seed)
     data, priors = SCENARIOS[scenario](rng)
-    model = Model(data.expression, data.transient, priors)
+    model = Model(data.expression, data.transient, priors, censored=scenario == "censored")
     options = {"rng": rng, "n_threads": 1}
     if method == "nuts":
         draws = sample(model, n_chains=n_chains, n_draws=n_draws, n_warmup=200, **options).draws

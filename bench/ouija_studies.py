@@ -72,6 +72,8 @@ def confounded_study(n_genes: int, seed: int, method: str) -> dict[str, float]:
     known = {"response": dict(enumerate(directions(wanted)))}
     # The paper gives every prior a precision of 1.
     priors = {"directions": known, "directions, sd 1": known | {"switch_strength_sd": 1}}
+    for name, genes in (("directed", range(n_genes // 2)), ("other", range(n_genes // 2, n_genes))):
+        priors[f"sd 1 for {name} genes"] = known | {"switch_strength_sd": dict.fromkeys(genes, 1)}
     values = np.hstack([wanted.expression, nuisance.expression])
     return scores(values, wanted.parameters["t"], priors, method)
 

@@ -8,7 +8,8 @@ from scipy import stats
 
 from ptde._core.nuts import Chain
 from ptde.ouija.diagnostics import ess_bulk
-from ptde.ouija.warmup import ACCEPTANCE, warm_up, windows
+from ptde.ouija.model import Model
+from ptde.ouija.warmup import warm_up, windows
 
 LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 
@@ -31,7 +32,7 @@ def half_normal(x):
 
 def run(target, size, n_draws, n_warmup=300, seed=0):
     chain = Chain(target, np.ones(size), np.random.default_rng(seed))
-    warm_up(chain, np.ones(size), np.eye(size), n_warmup)
+    warm_up(chain, np.ones(size), np.eye(size), n_warmup, Model.acceptance)
     draws, _, statistics = chain.run(n_draws)
     return draws, statistics
 
@@ -62,7 +63,7 @@ def test_metric_learns_correlations_and_scales():
     assert_follows(np.sum(draws @ precision * draws, axis=1), stats.chi2(8))
     assert_follows(draws[:, -1], stats.norm(0, 10))
     assert statistics["n_steps"].mean() < 10
-    assert abs(statistics["acceptance_rate"].mean() - ACCEPTANCE) < 0.1
+    assert abs(statistics["acceptance_rate"].mean() - Model.acceptance) < 0.1
     assert not statistics["diverging"].any()
 
 

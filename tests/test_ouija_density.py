@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from ptde._core.builds import available_builds
+from ptde.ouija.known_time import GeneModel
 from ptde.ouija.model import Model, Priors, expected
 
 CASES = {
@@ -27,6 +28,7 @@ CASES = {
 }
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 each_kind_of_time = pytest.mark.parametrize("fixed", [False, True], ids=["free", "fixed"])
+each_kind_of_zero = pytest.mark.parametrize("censored", [False, True], ids=["weight", "censored"])
 
 
 def example(n_cells=37, n_genes=5, n_transient=2, b=50.0, fixed=False, **options):
@@ -80,8 +82,9 @@ def test_density_matches_stan_up_to_a_constant(shared, precision, tolerance):
 
 @each_case
 @each_kind_of_time
-def test_gradient_matches_finite_differences(case, fixed):
-    model, x = example(**case, fixed=fixed, precision="double")
+@each_kind_of_zero
+def test_gradient_matches_finite_differences(case, fixed, censored):
+    model, x = example(**case, fixed=fixed, censored=censored, precision="double")
     steps = 1e-5 * np.eye(model.size)
     slopes = [(model.log_density(x + d)[0] - model.log_density(x - d)[0]) / 2e-5 for d in steps]
     np.testing.assert_allclose(model.log_density(x)[1], slopes, rtol=1e-6, atol=1e-6)
@@ -89,14 +92,33 @@ def test_gradient_matches_finite_differences(case, fixed):
 
 @each_case
 @each_kind_of_time
-def test_every_build_matches_the_twin(case, fixed):
-    model, x = example(**case, fixed=fixed, n_nodes=777, precision="double")
+@each_kind_of_zero
+def test_every_build_matches_the_twin(case, fixed, censored):
+    model, x = example(**case, fixed=fixed, censored=censored, n_nodes=777, precision="double")
     exact, gradient = twin.log_density(model, x, 600), model.log_density(x)[1]
     for build in available_builds():
         for precision, tolerance in (("double", 1e-9), ("single", 2e-6)):
             value, slopes = model.replace(build=build, precision=precision).log_density(x)
             assert value == pytest.approx(exact, abs=tolerance * model.values.size)
             np.testing.assert_allclose(slopes, gradient, atol=10 * tolerance * len(model.values))
+
+
+@pytest.mark.parametrize("build", available_builds())
+@pytest.mark.parametrize("transient", [False, True])
+def test_one_gene_at_known_times_matches_the_twin(transient, build):
+    source, _ = example(n_cells=601, n_genes=1, n_transient=int(transient), fixed=True)
+    values = np.maximum(source.values, 0)
+    single = GeneModel(values, source.transient, source.priors, source.time, build=build)
+    model = single.replace(precision="double")
+    gaps = []
+    for x in np.random.default_rng(0).normal([0, 3, 0, 0, -2, -1, -1, -2], 1, (5, 8)):
+        value, gradient = model.log_density(x)
+        gaps.append(value - twin.gene_log_density(model, x))
+        steps = 1e-6 * np.eye(8)
+        slopes = [(model.log_density(x + d)[0] - model.log_density(x - d)[0]) / 2e-6 for d in steps]
+        np.testing.assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-4)
+        np.testing.assert_allclose(single.log_density(x)[1], gradient, rtol=1e-3, atol=1e-2)
+    assert np.ptp(gaps) < 1e-7
 
 
 @each_case
@@ -151,11 +173,12 @@ def test_times_visit_both_sides_of_a_peak():
     size=st.sampled_from([1e-30, 1, 1e4]),
     steepness=st.sampled_from([1, 1e3, 1e7]),
     fixed=st.booleans(),
+    censored=st.booleans(),
     build=st.sampled_from(available_builds()),
 )
-def test_extreme_parameters_stay_finite(seed, spread, size, steepness, fixed, build):
+def test_extreme_parameters_stay_finite(seed, spread, size, steepness, fixed, censored, build):
     model, _ = example(n_cells=9, n_genes=50, n_transient=20, fixed=fixed, build=build)
-    model = model.replace(values=model.values * size)
+    model = model.replace(values=model.values * size, censored=censored)
     rng = np.random.default_rng(seed)
     x = rng.uniform(-spread, spread, model.size)
     x[50:100][~model.transient] *= steepness

@@ -3,16 +3,18 @@
 import pickle
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 
 from ptde import ouija
 
 RESPONSE = ["up", "down", "up", "down", "up", "transient"]
+SWITCHES = np.array([0.3, 0.5, 0.52])
 CLEAR = {"mu0": 4.0, "phi": 0.1, "beta": [-2.0, 0.0]}
 
 
@@ -64,6 +66,11 @@ def test_consistency_and_states(fit):
     assert np.allclose(matrix + matrix.T, 1)
     chosen = ["cell_7", "cell_3"]
     assert fit.consistency(chosen).equals(matrix.loc[chosen, chosen])
+    late = fit.pseudotime > 0.8
+    assert set(fit.consistency(late[::-1]).index) == set(late.index[late])
+    assert fit.consistency(late.to_numpy()).equals(fit.consistency(late))
+    with pytest.raises(ValueError, match="selects no cell"):
+        fit.consistency(np.zeros(120, bool))
     assert fit.consistency(n_bins=4).iloc[0, 3] > 0.95
     states = fit.states(3)
     assert states.table.n_cells.tolist() == states.labels.value_counts().sort_index().tolist()
@@ -147,23 +154,63 @@ def test_transient_genes_alone_or_with_one_switch(n_switches):
     assert len(fit.gene_order()) == 28
 
 
-def test_known_pseudotime_finds_the_switches_and_leaves_the_close_pair_open():
-    truth = [0.3, 0.5, 0.52]
-    covered, errors, ordered = [], [], []
-    for seed in range(20):
-        data = ouija.simulate(150, 3, parameters={"t0": truth, "k": 15, "mu0": 4}, rng=seed)
-        fit = quick(data.expression, response="up", pseudotime=data.pseudotime)
-        covered.append((fit.genes.t0_lower < truth) & (fit.genes.t0_upper > truth))
-        errors.append((fit.genes.t0 - truth) / (fit.genes.t0_upper - fit.genes.t0_lower))
+def three_switches(seed, noise):
+    """Switches at 0.3, 0.5 and 0.52, from the model or with even noise, a baseline and dropout."""
+    if noise == "model":
+        data = ouija.simulate(200, 3, parameters={"t0": SWITCHES, "k": 15, "mu0": 4}, rng=seed)
+        return data.expression, data.pseudotime
+    sd, baseline, dropout = noise
+    rng = np.random.default_rng(seed)
+    time = rng.random(200)
+    mean = baseline + 6 / (1 + np.exp(-20 * (time[:, None] - SWITCHES)))
+    return np.maximum(rng.normal(mean, sd), 0) * (rng.random(mean.shape) >= dropout), time
+
+
+@pytest.mark.parametrize(
+    ("noise", "high"),
+    [("model", True), ((0.5, 0, 0), False), ((2.5, 0, 0.3), True), ((1, 2, 0), False)],
+    ids=["model", "low noise", "high noise and dropout", "baseline"],
+)
+def test_known_pseudotime_covers_the_switches_and_leaves_the_close_pair_open(noise, high):
+    covered, ordered, n_sets = [], [], 25
+    for seed in range(n_sets):
+        values, time = three_switches(seed, noise)
+        options = {"n_chains": 1, "n_draws": 500, "n_warmup": 100, "n_threads": 1}
+        with warnings.catch_warnings(action="ignore", category=ouija.ConvergenceWarning):
+            fit = ouija.fit(values, response="up", pseudotime=time, **options)
+        covered.append((fit.genes.t0_lower < SWITCHES) & (fit.genes.t0_upper > SWITCHES))
         ordered.append(fit.gene_order().ordered)
-    # The model does not know that values are cut off at zero, so coverage is short of 95%.
-    assert np.mean(covered) > 0.75
-    # The average interval covers each switch.
-    assert np.abs(np.mean(errors, axis=0)).max() < 0.5
+    # Intervals that truly cover 95% fall below this once in a hundred times.
+    assert np.sum(covered) >= stats.binom.ppf(0.01, 3 * n_sets, 0.95)
     early_middle, early_late, close = np.mean(ordered, axis=0)
-    assert min(early_middle, early_late) > 0.5 > close
+    assert min(early_middle, early_late) > 0.5
+    assert close <= 0.2 or not high
+
+
+def test_known_pseudotime_fits_a_baseline_and_a_peak_under_defaults():
+    rng = np.random.default_rng(0)
+    time = rng.random(400)
+    mean = np.c_[2 + 4 / (1 + np.exp(12 * (time - 0.4))), 5 * np.exp(-300 * (time - 0.6) ** 2)]
+    values = np.maximum(rng.normal(mean, 0.7), 0)
+    fit = ouija.fit(values, response=["switch", "transient"], pseudotime=time, n_threads=1)
+    assert fit.converged
+    assert np.abs(fit.predict() - mean).max(axis=None) < 0.7
+    assert [fit.genes.t0[0], fit.genes.p[1]] == pytest.approx([0.4, 0.6], abs=0.03)
     with pytest.raises(ValueError, match="held them fixed"):
         fit.states()
+    diverged = replace(fit, sample_stats={"diverging": np.tile([False, True], (4, 1000, 1))})
+    assert diverged.problems == ("4000 of 4000 draws diverged for 1",)
+    pytest.importorskip("arviz")
+    assert fit.to_arviz().sample_stats["diverging"].dims == ("chain", "draw", "gene")
+
+
+def test_censored_zeros_give_honest_times_under_dropout():
+    covered = []
+    for seed in range(20):
+        data = ouija.simulate(100, 6, response=RESPONSE, rng=seed)
+        fit = quick(data.expression, response=RESPONSE, scale=False, censored=True)
+        covered.append(data.pseudotime.between(fit.cells.lower, fit.cells.upper))
+    assert 0.92 < np.mean(covered) < 0.98
 
 
 def test_known_pseudotime_keeps_its_units_and_is_matched_by_label(data):
@@ -220,6 +267,7 @@ def test_bad_values_are_refused(data, change, message):
         ({"peak_time": 0.3}, "No gene's response uses"),
         ({"response": "up", "switch_strength": {"gene_1": -5}}, "gene_1"),
         ({"pseudotime": np.ones(120)}, "distinct"),
+        ({"pseudotime": np.arange(120), "dropout_prior": (0, 1)}, "dropout_prior does not apply"),
         ({"method": "vb"}, "method must be"),
         ({"n_draws": 10**8}, "Lower n_draws"),
     ],

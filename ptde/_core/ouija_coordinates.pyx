@@ -55,13 +55,13 @@ cdef class Straightened:
     cdef double[::1] x
     cdef Level[::1] levels
 
-    def __init__(self, target, transient):
+    def __init__(self, target, transient, n_other=4):
         self.target = target
         self.density = <Density> <uintptr_t> target.function
         self.inner = <void*> <uintptr_t> target.context
         self.n_genes = len(transient)
         self.switches = np.flatnonzero(np.logical_not(transient))
-        self.x = np.empty(3 * self.n_genes + 4)
+        self.x = np.empty(3 * self.n_genes + n_other)
         self.levels = np.empty(self.n_genes, "f8,f8,f8")
 
     @property

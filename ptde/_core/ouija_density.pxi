@@ -19,7 +19,9 @@ include "ouija_priors.pxi"
 include "ouija_nodes.pxi"
 include "ouija_grid.pxi"
 include "ouija_times.pxi"
+include "ouija_gene.pxi"
 
+ctypedef double (*Density)(void* context, const double* x, double* gradient) noexcept nogil
 ctypedef double (*NextDouble)(void* state) noexcept nogil
 
 
@@ -40,7 +42,7 @@ cdef class Target:
     cdef list arrays
     cdef readonly size_t function, context
 
-    def __init__(self, cells, transient, priors, time, log_weight):
+    def __init__(self, cells, transient, priors, censored, time, log_weight):
         cdef State* s = &self.state
         self.arrays = []
         self.function, self.context = <size_t>&log_density, <size_t>s
@@ -49,7 +51,7 @@ cdef class Target:
         s.values = <const real*>self.keep(cells.values)
         s.gene_of = <const int32_t*>self.keep(cells.genes)
         s.starts = <const int64_t*>self.keep(cells.starts)
-        s.fixed = cells.dense
+        s.fixed, s.censored = cells.dense, censored
         s.time, s.log_weight = self.vectors(time, 0.5), self.vectors(log_weight, -1e30)
         self.set_priors(transient, priors)
         if not s.fixed:
@@ -58,6 +60,12 @@ cdef class Target:
             s.spare = <vec*>self.allocate(BATCH * s.n_vectors * sizeof(vec))
             s.joint = <vec*>self.allocate(BATCH * s.n_vectors * sizeof(vec) + 2 * sizeof(vec))
             s.terms = <Term*>self.allocate(s.n_vectors * (s.n_genes + 1) * sizeof(Term))
+
+    def use_gene_model(self):
+        """Switch to the density of ouija_gene.pxi, which needs one gene and fixed times."""
+        if not self.state.fixed or self.state.n_genes != 1:
+            raise ValueError("This model takes one gene, at fixed times.")
+        self.function = <size_t>&gene_log_density
 
     cdef size_t keep(self, array) except? 0:
         self.arrays.append(array)
@@ -94,7 +102,7 @@ cdef class Target:
     def log_density(self, const double[::1] x, double[::1] gradient):
         cdef double value
         with nogil:
-            value = log_density(&self.state, &x[0], &gradient[0])
+            value = (<Density>self.function)(&self.state, &x[0], &gradient[0])
         return value
 
     def mean_times(self, const double[::1] x, const int64_t[::1] order, double[::1] times):

@@ -2,6 +2,22 @@
 
 # Student's t with 10 degrees of freedom has log density LOG_T + log s − 5.5 log(1 + z²).
 cdef double LOG_T = lgamma(5.5) - lgamma(5) - 0.5 * log(M_PI)
+cdef double PEAK_T = exp(LOG_T)
+
+
+cdef inline vec student_density(vec root) noexcept nogil:
+    # The density of z, from root = (1 + z²)^−½, cut off before it becomes subnormal.
+    cdef vec r = vmax(root, splat(2e-3)), fourth = (r * r) * (r * r)
+    return where(less(root, r), splat(0), splat(PEAK_T) * fourth * fourth * r * r * r)
+
+
+cdef inline vec student_below(vec z, vec root) noexcept nogil:
+    # F(z) is the chance of 5 or more in 9 trials, each with chance a = (1 + z root) / 2.
+    # It is summed for the lower tail, where nothing cancels.
+    cdef vec a = vmax(0.5 * root * root / (vabs(z) * root + 1.0), splat(1e-6)), square = a * a
+    cdef vec series = (((70.0 * a - 315.0) * a + 540.0) * a - 420.0) * a + 126.0
+    cdef vec tail = square * square * a * series
+    return where(less(z, splat(0)), tail, splat(1) - tail)
 
 
 cdef inline vec decay(vec x) noexcept nogil:
@@ -32,7 +48,7 @@ cdef inline void set_mean(const Gene* gene, vec time, Node* node) noexcept nogil
 
 
 cdef inline void set_node(const State* s, const Gene* gene, vec time, Node* node) noexcept nogil:
-    cdef vec eta, log_peak, log_odds, minus_log_kept, excess, z
+    cdef vec eta, log_peak, log_odds, minus_log_kept, excess, z, root, below
     set_mean(gene, time, node)
     node.s = reciprocal(vsqrt(splat(10 * (1 + s.phi)) * node.mu + splat(0.1)))
     log_peak = splat(LOG_T) + vlog(node.s)
@@ -41,9 +57,27 @@ cdef inline void set_node(const State* s, const Gene* gene, vec time, Node* node
     node.log_other = log_peak - minus_log_kept
     # π + (1 − π) f(0) = π (1 + f(0) / e^η)
     z = node.s * node.mu
-    log_odds = log_peak - 5.5 * vlog1p(z * z) - eta
+    if s.censored:  # F(0) takes the place of f(0).
+        root = reciprocal(vsqrt(z * z + 1.0))
+        below = student_below(-z, root)
+        node.hazard = student_density(root) / below
+        log_odds = vlog(below) - eta
+    else:
+        node.hazard = splat(0)
+        log_odds = log_peak - 5.5 * vlog1p(z * z) - eta
     node.kept_share = logistic(log_odds, &excess)
     node.log_zero = (eta - minus_log_kept) + excess
+
+
+cdef inline void add_curve_slopes(
+    const Gene* gene, vec offset, vec d_exponent, vec* shape, vec* location,
+) noexcept nogil:
+    if gene.transient:
+        shape[0] -= 10.0 * d_exponent * offset * offset
+        location[0] += splat(20 * gene.shape) * d_exponent * offset
+    else:
+        shape[0] += d_exponent * offset
+        location[0] -= splat(gene.shape) * d_exponent
 
 
 cdef inline void add_slopes(
@@ -52,27 +86,23 @@ cdef inline void add_slopes(
     """The chain rule, for cells of total weight `mass`, whose non-zero values gave `sums`."""
     cdef vec zeros = mass - sums.w
     cdef vec kept = zeros * node.kept_share, z = -(node.s * node.mu)
-    cdef vec kept_by_q = kept / (z * z + 1.0)
+    # A zero that is no dropout counts through the density f, or else through F.
+    cdef vec by_density = splat(0) if s.censored else kept, d_z = kept * node.hazard
+    cdef vec kept_by_q = by_density / (z * z + 1.0)
     # ∂ log f / ∂ variance = (5 − 5.5 / q) / variance, and ∂ log f / ∂μ = 11 s z / q besides.
-    cdef vec d_variance = (
-        (50.0 * (sums.w + kept) - 55.0 * (sums.w_by_q + kept_by_q)) * node.s * node.s
+    cdef vec d_variance = node.s * node.s * (
+        50.0 * (sums.w + by_density) - 55.0 * (sums.w_by_q + kept_by_q) - 5.0 * d_z * z
     )
     cdef vec d_eta = zeros - kept - mass * node.dropout
     cdef vec d_mu = (
-        11.0 * node.s * (sums.wz_by_q + kept_by_q * z)
+        node.s * (11.0 * (sums.wz_by_q + kept_by_q * z) - d_z)
         + splat(1 + s.phi) * d_variance + splat(s.slope) * d_eta
     )
-    cdef vec d_exponent = d_mu * node.d_exponent
     slopes.log_mu0 += d_mu * node.mu
     slopes.phi += d_variance * node.mu
     slopes.intercept += d_eta
     slopes.slope += d_eta * node.mu
-    if gene.transient:
-        slopes.shape -= 10.0 * d_exponent * node.offset * node.offset
-        slopes.location += splat(20 * gene.shape) * d_exponent * node.offset
-    else:
-        slopes.shape += d_exponent * node.offset
-        slopes.location -= splat(gene.shape) * d_exponent
+    add_curve_slopes(gene, node.offset, d_mu * node.d_exponent, &slopes.shape, &slopes.location)
 
 
 cdef inline void clear(Slopes* slopes) noexcept nogil:
@@ -104,7 +134,7 @@ cdef double fixed_block(
     for v in range(first, last):
         set_node(s, s.genes + j, s.time[v], &node)
         y = load(s.values + (j * s.n_vectors + v) * LANES)
-        mass = where(less(s.log_weight[v], splat(0)), splat(0), splat(1))
+        mass = present(s, v)
         seen = less(splat(0), vabs(y))
         z = node.s * (y - node.mu)
         total += mass * where(seen, node.log_other - 5.5 * vlog1p(z * z), node.log_zero)

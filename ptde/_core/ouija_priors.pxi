@@ -4,6 +4,11 @@
 cdef double LARGEST = 1e9
 
 
+cdef inline void set_curve(Gene* gene, double shape, double location) noexcept nogil:
+    gene.shape = exp(shape) if gene.transient else shape
+    gene.location = 1 / (1 + exp(-location))
+
+
 cdef bint set_parameters(State* s, const double* x) noexcept nogil:
     """False where x is out of range."""
     cdef Py_ssize_t j, n = s.n_genes
@@ -16,8 +21,7 @@ cdef bint set_parameters(State* s, const double* x) noexcept nogil:
     for j in range(n):
         gene = s.genes + j
         gene.mu0 = exp(x[j])
-        gene.shape = exp(x[n + j]) if gene.transient else x[n + j]
-        gene.location = 1 / (1 + exp(-x[2 * n + j]))
+        set_curve(gene, x[n + j], x[2 * n + j])
         largest_mu0 = max(largest_mu0, gene.mu0)
         if max(gene.mu0, gene.shape) > LARGEST:
             return False
@@ -45,13 +49,11 @@ cdef inline double normal(double value, double mean, double sd, double* slope) n
     return -0.5 * z * z
 
 
-cdef double add_gene_prior(const State* s, Py_ssize_t j, const double* x, double* g) noexcept nogil:
-    cdef const Gene* gene = s.genes + j
-    cdef Py_ssize_t shape = s.n_genes + j, location = 2 * s.n_genes + j
-    cdef double u = gene.location, total = 0.5 * (s.h * x[j] - gene.mu0)
-    g[j] += 0.5 * (s.h - gene.mu0)
-    g[3 * s.n_genes + LOG_H] += 0.5 * x[j]
-    total += normal(gene.shape, gene.shape_mean, gene.shape_sd, g + shape)
+cdef double add_curve_prior(
+    const Gene* gene, const double* x, double* g, Py_ssize_t shape, Py_ssize_t location,
+) noexcept nogil:
+    cdef double u = gene.location
+    cdef double total = normal(gene.shape, gene.shape_mean, gene.shape_sd, g + shape)
     if gene.transient:
         total += x[shape]
         g[shape] = g[shape] * gene.shape + 1
@@ -59,6 +61,14 @@ cdef double add_gene_prior(const State* s, Py_ssize_t j, const double* x, double
     g[location] = g[location] * u * (1 - u) + 1 - 2 * u
     # log u (1 − u)
     return total - fabs(x[location]) + 2 * log(max(u, 1 - u))
+
+
+cdef double add_gene_prior(const State* s, Py_ssize_t j, const double* x, double* g) noexcept nogil:
+    cdef const Gene* gene = s.genes + j
+    cdef Py_ssize_t n = s.n_genes
+    g[j] += 0.5 * (s.h - gene.mu0)
+    g[3 * n + LOG_H] += 0.5 * x[j]
+    return 0.5 * (s.h * x[j] - gene.mu0) + add_curve_prior(gene, x, g, n + j, 2 * n + j)
 
 
 cdef double add_priors(const State* s, const double* x, double* gradient) noexcept nogil:

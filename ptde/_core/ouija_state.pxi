@@ -18,6 +18,7 @@ ctypedef struct Gene:
 ctypedef struct Node:
     vec offset, mu, d_exponent, s
     vec dropout, kept_share  # π, and the chance that a zero is not a dropout
+    vec hazard  # Where values are censored, f / F at zero, in units of z
     vec log_zero, log_other  # The log density of a zero, and of another value at z = 0
 
 # Sums over non-zero values, with weights w and q = 1 + z².
@@ -38,6 +39,7 @@ ctypedef struct State:
     Gene* genes
     double phi, intercept, slope, h
     double phi_shape, phi_rate, beta_mean, beta_sd
+    bint censored  # Whether a zero stands for every value at or below zero
     double largest_value
     Py_ssize_t run  # How many q can be multiplied without overflow
     # Where times are fixed, genes × vectors of cells. Otherwise each cell's non-zero values, made
@@ -60,6 +62,11 @@ cdef inline vec load(const real* source) noexcept nogil:
     cdef vec x
     memcpy(&x, source, sizeof(vec))
     return x
+
+
+cdef inline vec present(const State* s, Py_ssize_t v) noexcept nogil:
+    """Where times are fixed, 1 for a cell and 0 for padding."""
+    return where(less(s.log_weight[v], splat(0)), splat(0), splat(1))
 
 
 cdef inline double sum_in_double(vec x) noexcept nogil:

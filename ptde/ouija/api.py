@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ptde.checks import whole_number
 from ptde.ouija import inputs
+from ptde.ouija.known_time import fit_each_gene
 from ptde.ouija.laplace import approximate
 from ptde.ouija.markers import choose_markers, read_markers
 from ptde.ouija.model import Model
+from ptde.ouija.posterior import Posterior
 from ptde.ouija.result import Fit
 from ptde.ouija.sampling import N_CHAINS, N_DRAWS, N_WARMUP, sample
 from ptde.threads import thread_count
@@ -44,6 +47,7 @@ def fit(
     dropout_prior: tuple[float, float] | None = None,
     pseudotime: Any = None,
     scale: bool = True,
+    censored: bool = False,
     method: str = "nuts",
     n_chains: int = N_CHAINS,
     n_draws: int = N_DRAWS,
@@ -84,9 +88,13 @@ def fit(
     pseudotime
         Times to hold fixed: values, matched by label, or an `obs` column. Cells without a finite
         one are left out. Switch and peak times, given or returned, are then in its units.
+        Each gene is then fitted alone, as censored, with its own baseline, noise and dropout, so
+        the shared priors and ``scale=False`` are refused.
     scale
-        Divide each gene by the mean of its non-zero values, as the default priors assume; with
-        `pseudotime`, by what makes its noise along that time match them.
+        Divide each gene by the mean of its non-zero values, as the default priors assume.
+    censored
+        Give a zero the probability of a dropout or of any value at or below zero. By default it
+        has the published model's weight, which adds a density to the probability of a dropout.
     method
         ``"nuts"`` samples the posterior; ``"approximate"`` draws from a normal at its mode.
     n_chains, n_draws, n_warmup
@@ -100,6 +108,13 @@ def fit(
         Whether to show a bar; by default on a terminal or in a notebook.
     """
     _check_run(method, n_chains, n_draws, n_warmup)
+    shared_priors = {
+        "time_prior": time_prior,
+        "dispersion_prior": dispersion_prior,
+        "dropout_prior": dropout_prior,
+    }
+    if pseudotime is not None:
+        _check_known_time(shared_priors, scale)
     threads, generator = thread_count(n_threads), np.random.default_rng(rng)
     matrix, time = inputs.read_cells(expression, pseudotime, layer)
     inputs.check_orientation(matrix, genes)
@@ -121,24 +136,25 @@ def fit(
         "peak_time_sd": peak_time_sd,
         "bandwidth": bandwidth,
         "bandwidth_sd": bandwidth_sd,
-        "time_prior": time_prior,
-        "dispersion_prior": dispersion_prior,
-        "dropout_prior": dropout_prior,
+        **shared_priors,
     }
     markers = read_markers(matrix.gene_names[columns], response, options, (low, high))
     values = matrix.block(columns, rows).astype(np.float64)
     inputs.check_log_expression(values, markers.names)
-    scales = np.ones(len(columns))
-    if scale:
-        scales = inputs.gene_scales(values) if time is None else inputs.noise_scales(values, time)
+    scales = inputs.gene_scales(values) if scale else np.ones(len(columns))
 
-    unit_time = None if time is None else (time - low) / (high - low)
-    model = Model(values / scales, markers.transient, markers.priors, time=unit_time)
-    shared: dict[str, Any] = {"n_draws": n_draws, "rng": generator, "n_threads": threads}
-    if method == "nuts":
-        posterior = sample(model, n_chains=n_chains, n_warmup=n_warmup, progress=progress, **shared)
+    def run(model: Model, progress: bool | None) -> Posterior:
+        shared: dict[str, Any] = {"n_draws": n_draws, "rng": generator, "n_threads": threads}
+        if method == "approximate":
+            return approximate(model, **shared)
+        return sample(model, n_chains=n_chains, n_warmup=n_warmup, progress=progress, **shared)
+
+    if time is None:
+        model = Model(values / scales, markers.transient, markers.priors, censored=censored)
+        posterior = run(model, progress)
     else:
-        posterior = approximate(model, **shared)
+        unit_time, quietly = (time - low) / (high - low), partial(run, progress=False)
+        posterior = fit_each_gene(values / scales, unit_time, markers, quietly, progress)
     draws = dict(posterior.draws)
     draws |= {name: low + (high - low) * draws[name] for name in ("t0", "p")}
     result = Fit(
@@ -169,6 +185,15 @@ def _check_run(method: str, n_chains: int, n_draws: int, n_warmup: int) -> None:
     ):
         if whole_number(value, name) < least:
             raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+
+def _check_known_time(shared_priors: dict[str, Any], scale: bool) -> None:
+    given = [name for name, value in shared_priors.items() if value is not None]
+    if unused := given + ["scale=False"] * (not scale):
+        raise ValueError(
+            f"{unused[0]} does not apply with pseudotime=, where each gene is scaled and has its "
+            "own noise and dropout. Leave it out."
+        )
 
 
 def _check_memory(n_cells: int, n_draws: int) -> None:

@@ -16,9 +16,6 @@ from ptde.lineages import MIN_CELLS
 MAX_CELLS = 200_000
 # Above any log expression, qPCR's 40 − Ct included.
 _LARGEST_LOG = 50.0
-# (1 + φ) ν / (ν − 2), at the prior mean of φ.
-_VARIANCE_TO_MEAN = 5.0
-_LARGEST_GAIN = 300
 _ADVICE = (
     "Ouija needs non-negative log expression, such as log2(TPM + 1) or scanpy's normalize_total "
     "and log1p; pass layer= if it is in an AnnData layer. ptde.trajectory.Ouija takes raw counts."
@@ -81,18 +78,3 @@ def gene_scales(values: Floats) -> Floats:
     """Return the mean of each gene's non-zero values, or 1 where it has none."""
     seen = np.count_nonzero(values, axis=0)
     return np.where(seen > 0, values.sum(axis=0) / np.maximum(seen, 1), 1.0)
-
-
-def noise_scales(values: Floats, time: Floats) -> Floats:
-    """Return the scales at which each gene's noise along a known time is what the priors expect.
-
-    Divided by `gene_scales`, a gene is far less noisy than the model allows. The fit then lowers
-    μ to explain the zeros, which shifts each switch towards its high side.
-    """
-    usual = gene_scales(values)
-    scales = usual.copy()
-    for gene, column in enumerate(values[np.argsort(time, kind="stable")].T):
-        if len(seen := column[column > 0]) >= MIN_CELLS:
-            # Neighbours in time share μ, so half their squared difference is the variance.
-            scales[gene] = np.mean(np.diff(seen) ** 2) / 2 / seen.mean() / _VARIANCE_TO_MEAN
-    return np.clip(scales, usual / _LARGEST_GAIN, usual)

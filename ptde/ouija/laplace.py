@@ -107,7 +107,8 @@ def _distinct(model: Model, summits: list[tuple[float, np.ndarray]]) -> list[np.
 
 def _scales(model: Model) -> np.ndarray:
     ones = np.ones(len(model.transient))
-    return np.concatenate([ones, np.where(model.transient, 1, _K_SCALE), ones, np.ones(4)])
+    shape = np.where(model.transient, 1, _K_SCALE)
+    return np.concatenate([ones, shape, ones, np.ones(model.n_other)])
 
 
 def _climb(model: Model, start: np.ndarray) -> tuple[float, np.ndarray]:

@@ -126,9 +126,10 @@ def _by_gene(value: Any, names: pd.Index[Any], option: str) -> list[Any]:
 
 
 def _responses(response: Any, names: pd.Index[Any]) -> list[str]:
-    kinds = ["switch" if pd.isna(kind) else kind for kind in _by_gene(response, names, "response")]
+    given = _by_gene(response, names, "response")
+    kinds = ["switch" if pd.isna(kind) is True else kind for kind in given]
     for name, kind in zip(names, kinds, strict=True):
-        if kind not in _DIRECTIONS:
+        if not isinstance(kind, str) or kind not in _DIRECTIONS:
             raise ValueError(
                 f"The response of gene {name!r} must be 'up', 'down', 'switch' (either way) or "
                 f"'transient', not {kind!r}."

@@ -143,7 +143,14 @@ class Model:
 
     x holds log mu0, then k or log b, then logit t0 or logit p, each for all genes in their order;
     then log phi, the two of beta, and log h. Any thread may call any method.
+
+    A zero has the weight π + (1 − π) f(0), or with `censored` the probability π + (1 − π) F(0).
     """
+
+    # How many entries of x follow those of the curves.
+    n_other = 4
+    # The acceptance rate to which the sampler tunes its steps.
+    acceptance = 0.88
 
     def __init__(
         self,
@@ -154,14 +161,16 @@ class Model:
         n_nodes: int | None = None,
         precision: str = "single",
         build: str | None = None,
+        censored: bool = False,
     ) -> None:
         self.values = np.asarray(values, dtype=float)
         self.transient = np.asarray(transient, dtype=bool)
         self.priors, self.precision, self.build = priors, precision, build
         self.time = None if time is None else np.ascontiguousarray(time, dtype=float)
         self.n_nodes = DEFAULT_NODES if n_nodes is None else n_nodes
+        self.censored = censored
         self._check()
-        self.size = 3 * len(self.transient) + 4
+        self.size = 3 * len(self.transient) + self.n_other
 
     def _check(self) -> None:
         if self.values.ndim != 2 or self.transient.shape != self.values.shape[1:]:
@@ -183,7 +192,7 @@ class Model:
     def replace(self, **changes: Any) -> Model:
         """A model like this one, with some of the constructor's arguments changed."""
         names = ("values", "transient", "priors", "time", "n_nodes", "precision", "build")
-        return Model(**{name: getattr(self, name) for name in names} | changes)
+        return type(self)(**{name: getattr(self, name) for name in (*names, "censored")} | changes)
 
     @cached_property
     def _cells(self) -> _Cells:
@@ -207,7 +216,9 @@ class Model:
         return self.time, np.zeros(len(self.time))
 
     def _target(self, nodes: tuple[Floats, Floats]) -> Any:
-        return self._module().Target(self._cells, self.transient, self.priors, *nodes)
+        return self._module().Target(
+            self._cells, self.transient, self.priors, self.censored, *nodes
+        )
 
     def _checked(self, x: ArrayLike, ndim: int) -> Floats:
         x = np.ascontiguousarray(x, dtype=float)
@@ -244,25 +255,35 @@ class Model:
     def constrain(self, x: ArrayLike) -> dict[str, Floats]:
         """The parameters by name, from x of shape (..., size)."""
         x = np.asarray(x, dtype=float)
-        log_mu0, shape, location = np.split(x[..., :-4], 3, axis=-1)
+        shared = {"phi": np.exp(x[..., -4]), "beta": x[..., -3:-1].copy(), "h": np.exp(x[..., -1])}
+        return self._constrain_curves(x) | shared
+
+    def _constrain_curves(self, x: Floats) -> dict[str, Floats]:
+        log_mu0, shape, location = np.split(x[..., : -self.n_other], 3, axis=-1)
         return {
             "mu0": np.exp(log_mu0),
             "k": shape[..., ~self.transient],
             "t0": _logistic(location[..., ~self.transient]),
             "p": _logistic(location[..., self.transient]),
             "b": np.exp(shape[..., self.transient]),
-            "phi": np.exp(x[..., -4]),
-            "beta": x[..., -3:-1].copy(),
-            "h": np.exp(x[..., -1]),
         }
 
     def unconstrain(self, parameters: Mapping[str, Any]) -> Floats:
         """The inverse of `constrain`."""
+        log_phi, log_h = (np.log(parameters[name])[..., None] for name in ("phi", "h"))
+        curves = self._unconstrain_curves(parameters)
+        return np.concatenate([curves, log_phi, parameters["beta"], log_h], axis=-1)
+
+    def start(self, curves: Mapping[str, Any]) -> Floats:
+        """An x from which to search for a mode, with these curves."""
+        beta = np.full(2, self.priors.beta_mean)
+        return self.unconstrain({**curves, "phi": 1.0, "beta": beta, "h": 1 + curves["mu0"].mean()})
+
+    def _unconstrain_curves(self, parameters: Mapping[str, Any]) -> Floats:
         shape = _merged(parameters.get("k", ()), np.log(parameters.get("b", ())), self.transient)
         location = _merged(parameters.get("t0", ()), parameters.get("p", ()), self.transient)
-        log_phi, log_h = (np.log(parameters[name])[..., None] for name in ("phi", "h"))
         by_gene = np.log(parameters["mu0"]), shape, np.log(location) - np.log1p(-location)
-        return np.concatenate([*by_gene, log_phi, parameters["beta"], log_h], axis=-1)
+        return np.concatenate(by_gene, axis=-1)
 
     def draw_times(self, x: ArrayLike, rng: np.random.Generator) -> NDArray[np.float32]:
         """Draws × cells: each cell's time from its conditional, for each row of x."""

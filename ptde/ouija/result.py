@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from ptde.checks import whole_number
 from ptde.extras import require
 from ptde.knots import Floats
-from ptde.labels import near_matches
+from ptde.labels import has_labels, near_matches
 from ptde.ouija import diagnostics, summaries
+from ptde.ouija.known_time import OWN_PARAMETERS
 from ptde.ouija.model import expected
 from ptde.ouija.states import MAX_STATES, state_boundaries
 from ptde.ouija.summaries import Draws, by_blocks, thinned
@@ -36,9 +37,10 @@ _AXES = {
     "p": "transient_gene",
     "b": "transient_gene",
     "beta": "coefficient",
+    **dict.fromkeys(OWN_PARAMETERS, "gene"),
 }
 _GENE_PARAMETERS = ("mu0", "k", "t0", "p", "b")
-_PARAMETERS = (*_GENE_PARAMETERS, "phi", "beta", "h")
+_PARAMETERS = (*_GENE_PARAMETERS, "phi", "beta", "h", *OWN_PARAMETERS)
 _DIAGNOSTICS = ("r_hat", "ess_bulk", "ess_tail")
 
 
@@ -58,9 +60,11 @@ class Fit:
     ----------
     draws
         Chain x draw x ...: ``t`` by cell (absent if fixed), ``mu0`` by gene, ``k`` and ``t0`` by
-        switch gene, ``p`` and ``b`` by transient gene, ``phi``, ``beta`` and ``h``.
+        switch gene, ``p`` and ``b`` by transient gene, ``phi``, ``beta`` and ``h``. With fixed
+        times the last three give way to ``baseline``, ``noise_off``, ``noise_on``, ``dropout``
+        and ``dropout_slope``, by gene.
     sample_stats
-        Chain x draw, under ArviZ's names; empty for the approximate fit.
+        Chain x draw (x gene, with fixed times), under ArviZ's names; empty for the approximate fit.
     values, scales
         The markers' expression as given, and what each was divided by; ``mu0`` is in those units.
     fixed_time
@@ -104,7 +108,9 @@ class Fit:
     @cached_property
     def parameters(self) -> pd.DataFrame:
         """The columns of `cells` for every other quantity, indexed by parameter and label."""
-        blocks = {name: np.atleast_3d(self.draws[name]) for name in _PARAMETERS}
+        blocks = {
+            name: np.atleast_3d(self.draws[name]) for name in _PARAMETERS if name in self.draws
+        }
         labels = self._labels()
         rows = [(name, label) for name in blocks for label in labels.get(_AXES.get(name, ""), [""])]
         index = pd.MultiIndex.from_tuples(rows, names=["parameter", "label"])
@@ -146,8 +152,10 @@ class Fit:
             found.append(f"R-hat is {r_hat.max():.3f} for {_named(r_hat.idxmax())}")
         if ess.min() < MIN_ESS:
             found.append(f"the effective sample size is {ess.min():.0f} for {_named(ess.idxmin())}")
-        if self.n_divergences > MAX_DIVERGENT_SHARE * self.draws["phi"].size:
-            found.append(f"{self.n_divergences} of {self.draws['phi'].size} draws diverged")
+        diverged = np.sum(self.sample_stats["diverging"], axis=(0, 1))
+        if diverged.max() > MAX_DIVERGENT_SHARE * self._n_draws:
+            gene = f" for {self.gene_names[diverged.argmax()]}" if diverged.ndim else ""
+            found.append(f"{diverged.max()} of {self._n_draws} draws diverged{gene}")
         return tuple(found)
 
     @property
@@ -181,7 +189,7 @@ class Fit:
 
         `first` is the earlier gene on average, and `difference` is `second`'s time less its own.
         """
-        events = np.empty((self.draws["phi"].size, len(self.gene_names)))
+        events = np.empty((self._n_draws, len(self.gene_names)))
         events[:, ~self.transient] = self._pooled("t0")
         events[:, self.transient] = self._pooled("p")
         order = np.argsort(events.mean(axis=0))
@@ -212,6 +220,8 @@ class Fit:
         self._require_inferred("The consistency matrix")
         time = np.asarray(self.pseudotime, np.float64)
         rows = np.argsort(time, kind="stable") if cells is None else self._rows(cells)
+        if not len(rows):
+            raise ValueError("cells selects no cell.")
         if n_bins is None and cells is None and len(rows) > MAX_CELL_ROWS:
             n_bins = 200
         if n_bins is None:
@@ -251,10 +261,11 @@ class Fit:
         groups = {"posterior": posterior}
         if self.sample_stats:
             groups["sample_stats"] = self.sample_stats
-        labels = {
-            "coords": {axis: np.asarray(names) for axis, names in self._labels().items()},
-            "dims": {name: [axis] for name, axis in _AXES.items() if name in posterior},
-        }
+        dims = {name: [axis] for name, axis in _AXES.items() if name in posterior}
+        if self.fixed_time is not None:
+            dims |= {name: ["gene"] for name in self.sample_stats}
+        coords = {axis: np.asarray(names) for axis, names in self._labels().items()}
+        labels = {"coords": coords, "dims": dims}
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, **labels)
         return arviz.from_dict(groups, **labels)
@@ -278,6 +289,10 @@ class Fit:
         return cls(**fields)
 
     @property
+    def _n_draws(self) -> int:
+        return self.draws["mu0"][..., 0].size
+
+    @property
     def _time_range(self) -> tuple[float, float]:
         time = self.fixed_time
         return (0.0, 1.0) if time is None else (time.min(), time.max())
@@ -288,7 +303,7 @@ class Fit:
 
     def _pooled(self, name: str) -> Draws:
         draws = self.draws[name]
-        return draws.reshape(self.draws["phi"].size, *draws.shape[2:])
+        return draws.reshape(self._n_draws, *draws.shape[2:])
 
     def _labels(self) -> dict[str, Any]:
         return {
@@ -318,22 +333,29 @@ class Fit:
         low, high = self._time_range
         draws = {name: thinned(self._pooled(name), _FEW_DRAWS) for name in _GENE_PARAMETERS}
         draws |= {name: (draws[name] - low) / (high - low) for name in ("t0", "p")}
+        baseline: Any = 0.0
+        if "baseline" in self.draws:
+            baseline = thinned(self._pooled("baseline"), _FEW_DRAWS)[:, None]
         for part in np.array_split(grid, -(-len(grid) // 64)):
-            yield expected(draws, self.transient, (part - low) / (high - low)) * self.scales
+            mu = baseline + expected(draws, self.transient, (part - low) / (high - low))
+            yield mu * self.scales
 
     def _mean_curves(self, grid: Floats) -> Floats:
         return np.concatenate([mu.mean(axis=0) for mu in self._curve_draws(grid)])
 
     def _rows(self, cells: Any) -> NDArray[np.intp]:
-        wanted = pd.Index(cells)
+        wanted = pd.Index(cells if pd.api.types.is_list_like(cells) else [cells])
         if wanted.dtype.kind == "b":
-            return np.arange(len(self.cell_names))[np.asarray(cells)]
+            if isinstance(cells, pd.Series) and has_labels(cells.index):
+                wanted = cells.index[cells.to_numpy(bool)]
+            elif len(wanted) == len(self.cell_names):
+                return np.flatnonzero(wanted)
+            else:
+                raise ValueError(f"cells has {len(wanted)} flags for {len(self.cell_names)} cells.")
         rows, missing = self.cell_names.get_indexer_non_unique(wanted)
         if len(missing):
             name = wanted[missing].tolist()[0]
             raise ValueError(f"There is no cell {name!r}. {near_matches(name, self.cell_names)}")
-        if not len(rows):
-            raise ValueError("cells selects no cell.")
         return np.asarray(rows, np.intp)
 
     def _require_inferred(self, what: str) -> None:

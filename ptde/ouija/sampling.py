@@ -49,10 +49,11 @@ def sample(
         chains, jobs = [], []
         for index, stream in enumerate(streams(rng, n_chains)):
             mode = found[index % len(found)]
-            target = Straightened(model.target(), model.transient)
+            target = Straightened(model.target(), model.transient, model.n_other)
             start, factor = _start(model, target, mode, stream)
             chains.append(Chain(target, start, stream))
-            jobs.append(partial(_run_chain, chains[-1], target, start, factor, n_warmup, n_draws))
+            tune = partial(warm_up, chains[-1], start, factor, n_warmup, model.acceptance)
+            jobs.append(partial(_run_chain, chains[-1], target, tune, n_draws))
         runs = _run_together(chains, jobs, n_threads, advance)
         x = np.array([oriented(model, run[0], found[0].x, found[0].factor) for run in runs])
         statistics: dict[str, np.ndarray] = {
@@ -77,14 +78,9 @@ def _start(
 
 
 def _run_chain(
-    chain: Chain,
-    target: Straightened,
-    start: np.ndarray,
-    factor: np.ndarray,
-    n_warmup: int,
-    n_draws: int,
+    chain: Chain, target: Straightened, tune: Callable[[], None], n_draws: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    warm_up(chain, start, factor, n_warmup)
+    tune()
     draws, _, statistics = chain.run(n_draws)
     return target.to_model(draws), statistics
 

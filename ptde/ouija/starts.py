@@ -45,8 +45,7 @@ def _free(model: Model, shape: np.ndarray, location: np.ndarray) -> np.ndarray:
     sizes = np.abs(model.values)
     mu0 = np.maximum(sizes.sum(axis=0) / np.maximum((sizes > 0).sum(axis=0), 1) / 2, 0.01)
     curves = {"k": shape[~peak], "t0": location[~peak], "p": location[peak]}
-    shared = {"phi": 1.0, "beta": np.full(2, model.priors.beta_mean), "h": 1 + mu0.mean()}
-    return model.unconstrain({"mu0": mu0, "b": np.maximum(shape[peak], 1), **curves, **shared})
+    return model.start({"mu0": mu0, "b": np.maximum(shape[peak], 1), **curves})
 
 
 def _orders(model: Model) -> list[np.ndarray]:

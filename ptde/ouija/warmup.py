@@ -6,7 +6,6 @@ import numpy as np
 
 from ptde._core.nuts import Chain
 
-ACCEPTANCE = 0.88
 _FIRST_WINDOW = 25
 # The shares of the warm-up, at its start and its end, that tune the step size alone.
 _OPENING, _CLOSING = 0.1, 0.2
@@ -14,20 +13,22 @@ _OPENING, _CLOSING = 0.1, 0.2
 _PRIOR_DRAWS = 10
 
 
-def warm_up(chain: Chain, start: np.ndarray, factor: np.ndarray, n_warmup: int) -> None:
+def warm_up(
+    chain: Chain, start: np.ndarray, factor: np.ndarray, n_warmup: int, acceptance: float
+) -> None:
     """Run `n_warmup` tuning draws, from `factor @ factor.T` as a guess at the covariance."""
     chain.restart(start, factor)
     chain.step_size = 0.5 * len(start) ** -0.25
     opening = int(_OPENING * n_warmup)
     lengths = windows(n_warmup - opening - int(_CLOSING * n_warmup))
-    chain.run(opening, ACCEPTANCE)
+    chain.run(opening, acceptance)
     for length in lengths:
-        draws, gradients, _ = chain.run(length, ACCEPTANCE)
+        draws, gradients, _ = chain.run(length, acceptance)
         if chain.stopped:
             return
         factor = factor @ _correction(np.linalg.solve(factor, draws.T), gradients.T)
         chain.restart(draws[-1], factor)
-    chain.run(n_warmup - opening - sum(lengths), ACCEPTANCE)
+    chain.run(n_warmup - opening - sum(lengths), acceptance)
 
 
 def windows(n_draws: int) -> list[int]:
