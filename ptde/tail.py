@@ -24,6 +24,9 @@ _WEIGHT, _POWER, _SHAPE, _SCALE = np.array(
     ]
 ).T
 _LEAST_TAIL = 2
+# No smooth law explains a few stray, huge null values. So the tail is at least this share of what
+# the ranks give, and falls on from there beyond the largest.
+_LEAST_SHARE = 0.25
 
 
 def log_p_value(statistic: Floats, ordered: Floats, n_zero: Ints, n_failed: Ints) -> Floats:
@@ -37,9 +40,11 @@ def log_p_value(statistic: Floats, ordered: Floats, n_zero: Ints, n_failed: Ints
     columns = np.maximum(n[:, None] - 1 - np.minimum(np.arange(width + 1), size[:, None]), 0)
     top = np.take_along_axis(ordered, columns, axis=1)
     with np.errstate(all="ignore"):
-        tail = np.log(size + 1) + _log_tail(statistic, top, size)
-        body = np.log(n + 1 - _rank(statistic, ordered, n_zero))
-        log_count = np.where(statistic > top[:, -1], tail, body)
+        ranked = np.log(n + 1 - _rank(statistic, ordered, n_zero))
+        log_sf, at_largest = (_log_tail(x, top, size) for x in (statistic, top[:, 0]))
+        least = np.log(_LEAST_SHARE) + np.where(statistic > top[:, 0], log_sf - at_largest, ranked)
+        tail = np.maximum(np.log(size + 1) + log_sf, least)
+        log_count = np.where(statistic > top[:, -1], tail, ranked)
         log_p = _with_failures(log_count, n_failed) - np.log(ordered.shape[1] + 1)
     return np.where(size >= _LEAST_TAIL, np.minimum(log_p, 0), np.nan)
 

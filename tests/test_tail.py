@@ -79,6 +79,13 @@ def test_order_and_power_survive_far_out():
     assert along([60], null)[0] < np.log(0.05 / 20_000)
 
 
+def test_a_stray_null_value_is_not_explained_away():
+    null = np.append(np.random.default_rng(7).chisquare(1, 999), 1000)
+    log_p = along([500, 999.999, 1000.001, 1e5], null)
+    assert log_p[0] > log_p[1] > np.log(0.25 / 1001) > log_p[2] > log_p[1] - 1e-3
+    assert log_p[3] < np.log(1e-8)
+
+
 def test_failed_fits_raise_a_p_value_without_flooring_it():
     null, statistics = np.random.default_rng(4).chisquare(1, 997), np.geomspace(0.01, 500, 60)
     without = np.exp(along(statistics, null))
