@@ -159,7 +159,8 @@ def test_a_cyclic_method_gets_a_cyclic_curve():
     circle = np.c_[np.cos(hour * np.pi / 12), np.sin(hour * np.pi / 12)]
     result = fit(counts, ptde.trajectory.Cyclic(embedding=circle), gene_folds=0)
     assert result.knots[0][-1] == 2 * np.pi
-    assert (result.table["pvalue"][:2] < 1e-6).all()
+    assert (result.table["p_parametric"][:2] < 1e-6).all()
+    assert (result.table["pvalue"][:2] < 0.05 / len(result.table)).all()
 
 
 def test_few_phases_get_few_knots():
