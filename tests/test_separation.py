@@ -12,7 +12,8 @@ def test_genes_that_turn_on_late_are_found(onset, mean):
     values = negative_binomial(np.random.default_rng(0), mean, (len(TIME), 32))
     table = run(values * (TIME.to_numpy() > onset)[:, None], TIME, size_factors=None).table
     assert table["counts_added"].all()
-    assert (table["pvalue"] < 1e-3).all()
+    assert (table["p_parametric"] < 1e-3).all()
+    assert (table["qvalue"] < 0.05).all()
     assert table["log2_change"].between(5, 30).all()
 
 
