@@ -98,6 +98,7 @@ _PAPER: dict[str, dict[str, Any]] = {
     "fork": {"topology": "fork", "n_cells": 750},
 }
 _WEAK_RISES = {"changing": 0.3, "rising": 1, "shapes": "monotone", "log2_effect": (0.2, 0.6)}
+_DONORS = partial(simulated, along="truth", n_donors=6)
 _HIGH = partial(simulated, n_genes=5000, dispersion="high")
 
 SIMULATED = {
@@ -108,9 +109,10 @@ SIMULATED = {
     },
     "high-slingshot-1000": Scenario(_HIGH, 2, n_subsamples=1000),
     "no-trajectory": Scenario(partial(simulated, n_cells=200, n_genes=200, changing=0), 40),
-    "weak": Scenario(partial(simulated, log2_effect=(0.3, 1.0)), 5),
+    "weak": Scenario(partial(simulated, log2_effect=(0.3, 1.0)), 15),
     "depth-drift": Scenario(partial(simulated, depth_drift=2), 5),
-    "donors": Scenario(partial(simulated, along="truth", n_donors=6), 8),
+    "donors": Scenario(_DONORS, 24),
+    "donors-1000": Scenario(_DONORS, 8, n_subsamples=1000),
     "weak-rises": Scenario(partial(simulated, along="truth", **_WEAK_RISES), 8),
     "few": Scenario(partial(simulated, along="truth", changing=0.02), 20),
 }
