@@ -115,3 +115,15 @@ def test_an_unknown_build_is_refused_with_the_choices():
     refusal = import_with("sse9")
     assert refusal.returncode != 0
     assert ", ".join(_core.available_builds()) in refusal.stderr
+
+
+def test_a_fit_that_loses_its_way_on_stand_ins_starts_again(monkeypatch):
+    rng = np.random.default_rng(0)
+    offset = rng.normal(0, 0.6, 2000)
+    values = rng.poisson(3 * np.exp(offset)[:, None], (2000, 32)).astype(float)
+    values[rng.choice(2000, 32), np.arange(32)] = 5e4
+    designs = permuted(rng, offset, 100)
+    summarised = _core.null_statistics(values, designs)
+    monkeypatch.setattr(running.Packed, "tabulate", lambda *_: None)
+    exact = _core.null_statistics(values, designs)
+    assert np.nanmax(summarised, axis=1) == pytest.approx(np.nanmax(exact, axis=1), rel=0.05)

@@ -56,31 +56,39 @@ cdef void use_cells(State* s) noexcept nogil:
     s.summarised, s.inflated, s.weighted = False, False, s.cells.weight != NULL
 
 
-cdef void begin(State* s) noexcept nogil:
-    """Start from the gene's flat fit."""
+cdef void start_flat(State* s, mask lanes) noexcept nogil:
+    """Put these lanes at their genes' flat fits."""
     cdef int j, levels = s.cells.n_levels
+    cdef vec nothing = splat(0), flat
+    for j in range(levels):
+        s.intercept[j] = where(lanes, read(s.block, COEFFICIENTS + j), s.intercept[j])
+    for j in range(s.p):
+        flat = read(s.block, COEFFICIENTS + levels + j) if j < s.cells.n_covariates else nothing
+        s.beta[j] = where(lanes, flat, s.beta[j])
+    for j in range(s.p * s.p):
+        s.covariance[j] = where(lanes, nothing, s.covariance[j])
+    s.phi = where(lanes, vmax(read(s.block, DISPERSION), s.phi_floor), s.phi)
+    s.tau = where(lanes, nothing, s.tau)
+
+
+cdef void begin(State* s) noexcept nogil:
     cdef vec wanted = splat(0)
+    cdef int j
     use_cells(s)
-    s.n_cells = s.starts[s.design.n_intervals * levels]
+    s.n_cells = s.starts[s.design.n_intervals * s.cells.n_levels]
     s.p = s.cells.n_covariates + s.design.n_smooth
+    s.n_free = s.p - s.design.n_penalised
     for j in range(4 * s.design.n_smooth * s.design.n_intervals):
         s.polynomial[j] = s.design.polynomial[j]
-    s.n_free = s.p - s.design.n_penalised
     for j in range(LANES):
         (<real*>&wanted)[j] = s.block.wanted >> j & 1
     s.active = s.wanted = less(splat(0), wanted)
     s.empty = less(splat(0), splat(0))
-    for j in range(levels):
-        s.intercept[j] = read(s.block, COEFFICIENTS + j)
-    zero(s.beta, s.p)
-    zero(s.covariance, s.p * s.p)
-    for j in range(s.cells.n_covariates):
-        s.beta[j] = read(s.block, COEFFICIENTS + levels + j)
     # The floor stands for the Poisson limit: below it φ has no effect that the precision shows.
     s.mean_value = read(s.block, MEAN)
     s.phi_floor = splat(2e-4 if SINGLE else 1e-8) / (s.mean_value + splat(0.01))
-    s.phi = vmax(read(s.block, DISPERSION), s.phi_floor)
-    s.tau = s.passes = s.log_determinant = splat(0)
+    s.passes = s.log_determinant = splat(0)
+    start_flat(s, less(splat(0), splat(1)))
 
 
 cdef void report(State* s, vec rank, vec noise) noexcept nogil:
@@ -129,13 +137,15 @@ cdef vec conclude(State* s) noexcept nogil:
 cdef void fit_stand_ins(State* s) noexcept nogil:
     """Fit every lane to the stand-ins, and finish on the cells those that stray."""
     cdef vec statistic
+    cdef mask lost
     use_stand_ins(s)
     fit_counts(s, 0, STAND_IN_PASSES)
     statistic = conclude(s)
-    s.active |= strayed(s, statistic) & s.wanted
+    s.active = strayed(s, statistic, &lost) & s.wanted
     if any_lane(s.active):
         s.wanted = s.active
         use_cells(s)
+        start_flat(s, lost)
         fit_counts(s, 1, s.control.max_passes)
         conclude(s)
 

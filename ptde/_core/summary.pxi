@@ -228,8 +228,11 @@ cdef vec tabulated_step(const State* s, vec pull, vec sensitivity) noexcept nogi
     return clip(s.phi + step, table.lowest, table.highest) - s.phi
 
 
-cdef mask strayed(const State* s, vec statistic) noexcept nogil:
-    """Lanes that ended too far from the flat fit for the interpolation in u, a₀ or φ to hold."""
+cdef mask strayed(const State* s, vec statistic, mask* lost) noexcept nogil:
+    """Lanes that ended too far from the flat fit for the interpolation in u, a₀ or φ to hold.
+
+    Those in `lost` are not even a safe start.
+    """
     cdef const Summary* summary = &s.summary
     cdef vec cubic[4]
     cdef vec within = splat(0), spread = splat(0), shift = s.phi - summary.flat_phi, error
@@ -241,8 +244,8 @@ cdef mask strayed(const State* s, vec statistic) noexcept nogil:
         spread += s.beta[j] * s.beta[j] * splat(s.design.norm[j] ** 2 / s.n_cells)
     # What a line in a₀ leaves out, which is about the error in the statistic's square root.
     error = (shift * shift + s.phi * s.phi * spread) * summary.half_gap * summary.half_gap
-    return ~(
+    lost[0] = s.active | ~(less(within, splat(2)) & less(vabs(table_position(s)), splat(1.0625)))
+    return lost[0] | ~(
         less(within, splat(1))
         & less(error, splat(0.002) * vsqrt(clip(statistic, splat(2e-4), splat(0.25))))
-        & less(vabs(table_position(s)), splat(1.0625))
     )
