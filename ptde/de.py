@@ -176,6 +176,7 @@ def pseudotime_de(
         table=results.gene_table(names, [each.name for each in lineages], parts, family),
         null_statistics=results.stacked_null(parts),
         lineages=_lineage_report(lineages, times),
+        pseudotime=_used_times(lineages, times, matrix.cell_names),
         size_factors=None if size_factors is None else used_factors,
         empty_cells=empty_cells,
         n_subsamples=n_subsamples,
@@ -289,6 +290,13 @@ def _warn_of_changes(lineages: list[Lineage], empty_cells: pd.Index[Any]) -> Non
                 f"pseudotime values, so it gets {used} knots instead of {lineage.rule.count}.",
                 stacklevel=3,
             )
+
+
+def _used_times(lineages: list[Lineage], times: pd.DataFrame, cells: pd.Index[Any]) -> pd.DataFrame:
+    values = np.full(times.shape, np.nan)
+    for column, lineage in enumerate(lineages):
+        values[lineage.cells, column] = times.iloc[lineage.cells, column]
+    return pd.DataFrame(values, cells, times.columns.set_names("lineage"))
 
 
 def _lineage_report(lineages: list[Lineage], times: pd.DataFrame) -> pd.DataFrame:

@@ -71,6 +71,8 @@ class Result:
         Rows of `table` x subsamples with `keep_null=True`, else None. NaN marks a failed fit.
     lineages
         For each lineage: the cells used and left out, its range, and how knots were placed.
+    pseudotime
+        Cells x lineages, in the user's units; NaN for a cell that a lineage did not use.
     size_factors
         The size factors used, by cell; None if there was no offset.
     empty_cells
@@ -87,6 +89,7 @@ class Result:
     table: pd.DataFrame
     null_statistics: NDArray[np.float64] | None
     lineages: pd.DataFrame
+    pseudotime: pd.DataFrame
     size_factors: pd.Series[float] | None
     empty_cells: pd.Index[Any]
     n_subsamples: int
