@@ -13,7 +13,6 @@ def sort_cells(
 def pack_genes(
     values: NDArray[Any],
     chosen: NDArray[np.intp],
-    shift: NDArray[np.float64],
     blocks: NDArray[Any],
     has_fractions: NDArray[np.uint8],
 ) -> None: ...

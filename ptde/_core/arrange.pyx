@@ -75,24 +75,26 @@ def sort_cells(
 def pack_genes(
     const floating[:, :] values,
     const Py_ssize_t[::1] chosen,
-    const double[::1] shift,
     precision[:, :, ::1] blocks,
     uint8_t[::1] has_fractions,
 ):
-    """Copy chosen genes, less a shift, to block × cell × lane; spare lanes repeat a gene."""
-    cdef Py_ssize_t block, cell, lane, gene, lanes = blocks.shape[2], last = chosen.shape[0] - 1
+    """Copy chosen genes to block × cell × lane; spare lanes repeat a gene."""
+    cdef Py_ssize_t block, cell, lane, strip, n_cells = values.shape[0], lanes = blocks.shape[2]
+    cdef const Py_ssize_t[::1] genes = np.pad(chosen, (0, blocks.shape[0] * lanes - len(chosen)), "edge")
     cdef precision y
     cdef bint found
+    has_fractions[:] = False
     with nogil:
-        for block in range(blocks.shape[0]):
-            found = False
-            for cell in range(values.shape[0]):
-                for lane in range(lanes):
-                    gene = chosen[min(block * lanes + lane, last)]
-                    y = values[cell, gene] - shift[gene]
-                    blocks[block, cell, lane] = y
-                    found |= (y > 0) & (y < 1)
-            has_fractions[block] = found
+        # Every block takes its part of a strip of cells while the strip is in the cache.
+        for strip in range(0, n_cells, 64):
+            for block in range(blocks.shape[0]):
+                found = False
+                for cell in range(strip, min(strip + 64, n_cells)):
+                    for lane in range(lanes):
+                        y = values[cell, genes[block * lanes + lane]]
+                        blocks[block, cell, lane] = y
+                        found |= (y > 0) & (y < 1)
+                has_fractions[block] |= found
 
 
 def column_means(const floating[:, :] values):

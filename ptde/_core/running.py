@@ -37,7 +37,9 @@ class Genes:
         self.model, self.n_threads, self.build = model, n_threads, build
         self.all = np.arange(values.shape[1])
         self.mean = arrange.column_means(self.values)
-        self.shift = self.mean if model.family == "gaussian" else np.zeros_like(self.mean)
+        self.shift = np.zeros_like(self.mean)
+        if model.family == "gaussian":  # so that single precision keeps the digits that vary
+            self.shift, self.values = self.mean, self.values - self.mean
 
 
 class Packed:
@@ -50,7 +52,7 @@ class Packed:
         self.blocks = _aligned(shape, precision)
         self.has_fractions = np.empty(shape[0], np.uint8)
         self.tables: NDArray[np.uint8] | None = None
-        arrange.pack_genes(genes.values, chosen, genes.shift, self.blocks, self.has_fractions)
+        arrange.pack_genes(genes.values, chosen, self.blocks, self.has_fractions)
 
     def tabulate(self, model: Model, start: Array) -> None:
         """Let later runs fit stand-ins for the cells."""
