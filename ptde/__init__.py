@@ -1,6 +1,6 @@
 """Find genes whose expression changes along single-cell pseudotime."""
 
-from ptde import ouija, trajectory
+from ptde import ouija, tl, trajectory
 from ptde._core import build_info
 from ptde.de import pseudotime_de
 from ptde.ensemble import Ensemble
@@ -16,5 +16,6 @@ __all__ = [
     "pseudotime_de",
     "simulate",
     "subsample",
+    "tl",
     "trajectory",
 ]

@@ -1,0 +1,120 @@
+"""A record under one key of an AnnData: an entry of `uns`, and the aligned entries it lists."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ptde.labels import near_matches
+
+VERSION = 1
+_LONGEST_LIST = 100
+
+# The names and values to write, for each of obs, var, obsm and varm.
+Entries = dict[str, dict[str, Any]]
+
+
+def check_target(adata: Any, key: str, tool: str) -> None:
+    """Refuse, before any work, what could not take a record under this key."""
+    _check_anndata(adata, f"ptde.tl.{tool}")
+    if not isinstance(key, str) or key in ("", ".") or "/" in key:
+        raise ValueError(f"key_added must be a name without '/', not {key!r}.")
+    if key in adata.uns and _tool_of(adata.uns[key]) != tool:
+        raise ValueError(
+            f"adata.uns[{key!r}] holds something other than a result of ptde.tl.{tool}. "
+            "Choose another key_added."
+        )
+
+
+def parameters(function: Callable[..., Any], *data: Any, **options: Any) -> dict[str, Any]:
+    """Return a call's arguments after the first, defaults included, as h5ad can store them."""
+    call = inspect.signature(function).bind(*data, **options)
+    call.apply_defaults()
+    return {name: _storable(value) for name, value in list(call.arguments.items())[1:]}
+
+
+def write(
+    adata: Any, key: str, tool: str, record: dict[str, Any], entries: Entries, copy: bool
+) -> Any:
+    """Replace whatever an earlier run left under the key. Return the copy, if one is asked for."""
+    from importlib.metadata import version
+
+    if copy:
+        adata = _in_memory(adata)
+    elif adata.is_view:
+        # As scanpy does. A plain assignment cannot detach a view of a backed file.
+        adata._init_as_actual(_in_memory(adata))
+    for slot, names in adata.uns.get(key, {}).get("entries", {}).items():
+        for name in names:
+            if name in getattr(adata, slot):
+                del getattr(adata, slot)[name]
+    for slot, values in entries.items():
+        for name, value in values.items():
+            getattr(adata, slot)[name] = value
+    adata.uns[key] = record | {
+        "tool": tool,
+        "version": VERSION,
+        "ptde_version": version("ptde"),
+        "entries": {slot: list(values) for slot, values in entries.items()},
+    }
+    return adata if copy else None
+
+
+def read(adata: Any, key: str, tool: str) -> Mapping[str, Any]:
+    """Return the record that a tool left in `uns`."""
+    _check_anndata(adata, "Reading a stored result")
+    if _tool_of(record := adata.uns.get(key)) != tool:
+        known = [name for name, value in adata.uns.items() if _tool_of(value) == tool]
+        hint = near_matches(key, known) if known else f"Run ptde.tl.{tool} first."
+        raise ValueError(f"There is no result of ptde.tl.{tool} under the key {key!r}. {hint}")
+    if record["version"] != VERSION:
+        raise ValueError(
+            f"adata.uns[{key!r}] has version {record['version']}, but this ptde reads version "
+            f"{VERSION}. Upgrade ptde, or run ptde.tl.{tool} again."
+        )
+    return record
+
+
+def entry(adata: Any, slot: str, name: str) -> Any:
+    """Return an aligned entry that a record needs."""
+    if name not in getattr(adata, slot):
+        raise ValueError(
+            f"adata.{slot}[{name!r}] is missing, and the stored result needs it. Run the tool again."
+        )
+    return getattr(adata, slot)[name]
+
+
+def _check_anndata(adata: Any, what: str) -> None:
+    if not (hasattr(adata, "uns") and hasattr(adata, "varm")):
+        raise TypeError(f"{what} needs an AnnData, not a {type(adata).__name__}.")
+
+
+def _tool_of(record: Any) -> str | None:
+    return record.get("tool") if isinstance(record, Mapping) else None
+
+
+def _in_memory(adata: Any) -> Any:
+    return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+
+
+def _storable(value: Any) -> Any:
+    """Keep scalars and short flat lists; describe anything else in text."""
+    if isinstance(value, int) and value.bit_length() > 63:
+        return str(value)
+    if isinstance(value, str | int | float | np.number | np.bool_):
+        return value
+    if isinstance(value, list | tuple) and 0 < len(value) <= _LONGEST_LIST:
+        if all(isinstance(item, str) for item in value):
+            return [str(item) for item in value]
+        if all(isinstance(item, int | float | np.number) for item in value):
+            return list(value)
+    if hasattr(value, "shape"):
+        return f"{type(value).__name__} of shape {value.shape}"
+    if isinstance(value, list | tuple | set | Mapping) and len(value) > _LONGEST_LIST:
+        return f"{type(value).__name__} of length {len(value)}"
+    text = repr(value)
+    # A default repr holds an address, which would differ from run to run.
+    return getattr(value, "__name__", type(value).__name__) if " at 0x" in text else text
