@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ptde import inputs, results
+from ptde.checkpoint import Checkpoint, Folder
 from ptde.checks import check_finite, checked_totals, seed_from
+from ptde.cluster import Cluster
 from ptde.confounding import check_collinearity
 from ptde.counts import Counts, as_counts
 from ptde.covariates import read_covariates, terms_of
-from ptde.engine import Folds, Settings, run_lineage
+from ptde.engine import Folds, Run, Settings, run_lineages
 from ptde.ensemble import Ensemble, align_subsamples, protection
 from ptde.families import Family, check_family
 from ptde.folds import fold_count, folds_of_genes
@@ -29,6 +32,7 @@ from ptde.strata import SUBSAMPLE_FRACTION, stratum_codes
 from ptde.subsampling import Plan, infer_ensemble
 from ptde.threads import thread_count
 from ptde.trajectory.base import Method
+from ptde.workers import one_blas_thread
 
 
 def pseudotime_de(
@@ -52,6 +56,8 @@ def pseudotime_de(
     keep_null: bool = False,
     rng: int | np.random.Generator | None = 0,
     n_threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: Folder | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Test each gene for a change in expression along pseudotime.
@@ -108,6 +114,12 @@ def pseudotime_de(
     n_threads
         By default as many as CPU affinity, a container's quota and `threadpool_limits` allow.
         The result does not depend on it.
+    executor
+        Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`, to run
+        the fits and a method's inferences. The result is the same, and the executor is left running.
+    checkpoint
+        A folder in which finished work is saved. The same call continues from it; a call with
+        other inputs is refused.
     progress
         Whether to show a bar; by default on a terminal or in a notebook.
     """
@@ -116,6 +128,7 @@ def pseudotime_de(
     ensemble = pseudotime if isinstance(pseudotime, Ensemble) else None
     n_subsamples = inputs.subsample_count(n_subsamples, ensemble)
     n_threads = thread_count(n_threads)
+    cluster = None if executor is None else Cluster(executor)
     gene_folds, seed = fold_count(gene_folds), seed_from(rng)
     if ensemble is not None and strata is not None:
         raise ValueError("An Ensemble's subsamples are already drawn: give strata= to subsample.")
@@ -136,9 +149,34 @@ def pseudotime_de(
     codes = stratum_codes(strata, matrix, usable & timed)
     weights = inputs.given_weights(weights, matrix)
     data = CellData(usable, codes, read_covariates(covariates, matrix, usable & timed))
+    saved = None
+    if checkpoint is not None:
+        given = {
+            "call": "pseudotime_de",
+            "method": pseudotime if callable(pseudotime) else None,
+            "pseudotime": None if callable(pseudotime) else [times, ensemble],
+            "genes": positions,
+            "family": family,
+            "n_knots": rule.count,
+            "knots": rule.placement if rule.positions is None else rule.positions,
+            "cyclic": rule.cyclic,
+            "period": rule.period,
+            "size_factors": size_factors,
+            "covariates": data.covariates,
+            "weights": weights,
+            "strata": codes,
+            "n_subsamples": n_subsamples,
+            "gene_folds": gene_folds,
+            "keep_null": bool(keep_null),
+        }
+        saved = Checkpoint(checkpoint, matrix, given, rng, seed)
+        seed = saved.seed
     if callable(pseudotime):
         if data.covariates is not None:
-            check_collinearity(terms_of(data.covariates, np.flatnonzero(usable)), "Over all cells")
+            with one_blas_thread:
+                check_collinearity(
+                    terms_of(data.covariates, np.flatnonzero(usable)), "Over all cells"
+                )
         plan = Plan(
             n_subsamples,
             SUBSAMPLE_FRACTION,
@@ -148,6 +186,8 @@ def pseudotime_de(
             seed,
             n_threads,
             progress,
+            cluster,
+            saved,
         )
         ensemble = infer_ensemble(matrix, counts, pseudotime, np.flatnonzero(inferable), plan)
         times = pd.DataFrame(ensemble.pseudotime)
@@ -155,20 +195,19 @@ def pseudotime_de(
     weights = inputs.lineage_weights(weights, ensemble, matrix, times)
     if weights is not None:
         times = times.where(weights > 0)
-    lineages = _lineages(times, ensemble, n_subsamples, data, rule, weights)
-    held_out = _held_out(ensemble if gene_folds else None, matrix, times.columns)
-    folds = [_folds(held_out, index, each) for index, each in enumerate(lineages)]
-    if factors is None:
-        factors = estimate(matrix, times.to_numpy(), n_threads, held_out)
+    with one_blas_thread:
+        lineages = _lineages(times, ensemble, n_subsamples, data, rule, weights)
+        held_out = _held_out(ensemble if gene_folds else None, matrix, times.columns)
+        if factors is None:
+            factors = estimate(matrix, times.to_numpy(), n_threads, held_out)
+        folds = [_folds(held_out, index, each) for index, each in enumerate(lineages)]
     empty_cells = matrix.cell_names[~usable & timed]
     _warn_of_changes(lineages, empty_cells)
 
     settings = Settings(family, n_subsamples, seed, keep_null, n_threads)
     with progress_bar(len(lineages) * len(positions) * n_subsamples, progress) as report:
-        parts = [
-            run_lineage(matrix, positions, each, own_folds, factors, settings, report)
-            for each, own_folds in zip(lineages, folds, strict=True)
-        ]
+        run = Run(matrix, factors, settings, report, cluster, saved)
+        parts = run_lineages(run, positions, lineages, folds)
 
     names = matrix.gene_names[positions].set_names("gene")
     used_factors = pd.Series(factors, index=matrix.cell_names, name="size_factor")

@@ -1,4 +1,4 @@
-"""Cut genes into chunks and run them on threads.
+"""Cut genes into chunks and run them on threads, or on a user's executor.
 
 Several chunks run at once, so that the NumPy stages of one overlap the kernel of the others.
 Where there are too few genes for that, the kernel gets the spare threads.
@@ -9,21 +9,27 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptde import _core
+from ptde.checkpoint import Checkpoint
 from ptde.chunk import Columns, Comparison, LazyDesigns, fit_fold, gather, run_chunk
+from ptde.cluster import Cluster, Shared, Task
 from ptde.counts import Counts, Positions
 from ptde.families import KERNEL_FAMILIES
 from ptde.folds import FAILED
 from ptde.lineages import Lineage
+from ptde.parcel import Parcel
+from ptde.workers import one_blas_thread
 
 # The kernel fits this many genes at once.
 _BLOCK = 16
@@ -36,6 +42,10 @@ _RUNNING_VALUES = 1 << 25
 
 Report = Callable[[int], object]
 Work = Callable[[Report], Columns]
+# What chunks share, a chunk's values, and its own rows of the fold fits.
+Chunk = tuple[Shared, NDArray[Any], Columns | None]
+# Takes the shared object, the values, the fold fits, a number of threads, and where to report.
+Stage = Callable[[Any, NDArray[Any], Columns | None, int, Report | None], Columns]
 
 
 @dataclass(frozen=True)
@@ -57,21 +67,72 @@ class Folds:
     lineage: Callable[[int], Lineage]
 
 
-def run_lineage(
-    counts: Counts,
-    genes: Positions,
-    lineage: Lineage,
-    folds: Folds | None,
-    size_factors: NDArray[np.float64],
-    settings: Settings,
-    report: Report,
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One call's data, and where its work goes. `report` receives numbers of finished null fits."""
+
+    counts: Counts
+    size_factors: NDArray[np.float64]
+    settings: Settings
+    report: Report
+    cluster: Cluster | None = None
+    checkpoint: Checkpoint | None = None
+
+    def plan(self, n_genes: int, values_per_gene: int) -> tuple[list[Positions], int]:
+        """Return chunks of genes, and how many of them this process would run at once."""
+        if self.cluster is None:
+            return plan_chunks(n_genes, values_per_gene, self.settings.n_threads)
+        # Several chunks for each slot even out the ends of the work.
+        most = math.ceil(n_genes / (4 * self.cluster.n_slots))
+        return plan_chunks(n_genes, values_per_gene, 1, most)
+
+    def comparison(self, lineage: Lineage, n_subsamples: int) -> Shared:
+        """Return the recipe for a lineage's designs, which is smaller than they are."""
+        n_threads = self.settings.n_threads if self.cluster is None else 1
+        settings = replace(self.settings, n_subsamples=n_subsamples, n_threads=n_threads)
+        return Shared(_cells_and_comparison, lineage, self.size_factors, settings)
+
+
+def run_lineages(
+    run: Run, genes: Positions, lineages: list[Lineage], folds: list[Folds | None]
+) -> list[Columns]:
+    """Test genes along each lineage."""
+    with one_blas_thread:
+        return [
+            _run_lineage(run, genes, number, *pair)
+            for number, pair in enumerate(zip(lineages, folds, strict=True))
+        ]
+
+
+def _run_lineage(
+    run: Run, genes: Positions, number: int, lineage: Lineage, folds: Folds | None
 ) -> Columns:
-    """Test genes along one lineage. `report` receives numbers of finished null fits."""
-    held_out = None if folds is None else _fit_folds(counts, genes, folds, size_factors, settings)
-    comparison = _comparison(lineage, size_factors, settings)
-    return _run_comparison(
-        counts, genes, lineage.cells, comparison, held_out, settings.n_threads, report
-    )
+    left = np.ones(len(genes), bool)
+
+    def saved() -> Iterator[tuple[Positions, Columns]]:
+        for rows, columns in run.checkpoint.saved_genes(number) if run.checkpoint else ():
+            run.report(int(left[rows].sum()) * run.settings.n_subsamples)
+            left[rows] = False
+            yield rows, columns
+
+    def new() -> Generator[tuple[Positions, Columns], None, None]:
+        if not len(rest := np.flatnonzero(left)):
+            return
+        held_out = None if folds is None else _fit_folds(run, genes[rest], folds)
+        with closing(_test_genes(run, genes[rest], lineage, held_out)) as done:
+            for rows, columns in done:
+                if run.checkpoint:
+                    run.checkpoint.save_genes(number, rest[rows], columns)
+                yield rest[rows], columns
+
+    with closing(new()) as computed:
+        return gather(chain(saved(), computed), len(genes))
+
+
+def _cells_and_comparison(
+    lineage: Lineage, size_factors: NDArray[np.float64], settings: Settings
+) -> tuple[Positions, Comparison]:
+    return lineage.cells, _comparison(lineage, size_factors, settings)
 
 
 def _comparison(
@@ -99,64 +160,105 @@ def _designs(
     return by_family
 
 
-def _fit_folds(
-    counts: Counts,
-    genes: Positions,
-    folds: Folds,
-    size_factors: NDArray[np.float64],
-    settings: Settings,
-) -> Columns:
+def _fit_folds(run: Run, genes: Positions, folds: Folds) -> Columns:
     """Fit each gene that has a fold along that fold's pseudotime."""
-    numbers = folds.numbers[genes]
+    numbers, n_cells = folds.numbers[genes], run.counts.shape[0]
     chunks: list[Positions] = []
     for number in np.unique(numbers[numbers >= 0]):
         rows = np.flatnonzero(numbers == number)
-        chunks += [rows[part] for part in plan_chunks(len(rows), counts.shape[0], 1)[0]]
-    n_workers = plan_chunks(max(1, sum(map(len, chunks))), counts.shape[0], settings.n_threads)[1]
+        chunks += [rows[part] for part in plan_chunks(len(rows), n_cells, 1)[0]]
+    n_workers = run.plan(max(1, sum(map(len, chunks))), n_cells)[1]
 
     @lru_cache(maxsize=1)
-    def along(number: int) -> tuple[Positions, Comparison]:
-        lineage = folds.lineage(number)
-        return lineage.cells, _comparison(lineage, size_factors, replace(settings, n_subsamples=0))
+    def along(number: int) -> Shared:
+        return run.comparison(folds.lineage(number), 0)
 
-    def work(rows: Positions, block: NDArray[np.floating]) -> Work:
-        cells, comparison = along(int(numbers[rows[0]]))
-        return lambda _: fit_fold(block, cells, comparison, settings.n_threads // n_workers)
-
-    works = map(work, chunks, counts.gene_blocks([genes[rows] for rows in chunks]))
+    blocks = run.counts.gene_blocks([genes[rows] for rows in chunks])
+    works = (
+        (along(int(numbers[rows[0]])), block, None)
+        for rows, block in zip(chunks, blocks, strict=True)
+    )
     failed = np.flatnonzero(numbers == FAILED)
     untested = failed, {"status": np.full(len(failed), "no pseudotime without it", object)}
-    with closing(_on_threads(works, n_workers, lambda _: None)) as done:
+    with closing(_run_stage(run, _fold_stage, works, n_workers)) as done:
         return gather([untested, *((chunks[index], part) for index, part in done)], len(genes))
 
 
-def _run_comparison(
-    counts: Counts,
-    genes: Positions,
-    cells: Positions,
-    comparison: Comparison,
-    held_out: Columns | None,
-    n_threads: int,
-    report: Report,
-) -> Columns:
-    chunks, n_workers = plan_chunks(
-        len(genes), max(counts.shape[0], comparison.n_subsamples), n_threads
-    )
-    every_cell = len(cells) == counts.shape[0]
-    blocks = counts.gene_blocks([genes[rows] for rows in chunks], None if every_cell else cells)
+def _test_genes(
+    run: Run, genes: Positions, lineage: Lineage, held_out: Columns | None
+) -> Generator[tuple[Positions, Columns], None, None]:
+    """Yield rows of `genes` with their results, as they are finished."""
+    n_cells, count = run.counts.shape[0], run.settings.n_subsamples
+    chunks, n_workers = run.plan(len(genes), max(n_cells, count))
+    cells = None if len(lineage.cells) == n_cells else lineage.cells
+    blocks = run.counts.gene_blocks([genes[rows] for rows in chunks], cells)
+    shared = run.comparison(lineage, count)
 
-    def work(rows: Positions, block: NDArray[np.floating]) -> Work:
+    def work(rows: Positions, block: NDArray[np.floating]) -> Chunk:
         own = None if held_out is None else {name: held_out[name][rows] for name in held_out}
-        return partial(run_chunk, block, comparison, own, n_threads // n_workers)
+        return shared, block, own
 
-    works = map(work, chunks, blocks)
-    with closing(_on_threads(works, n_workers, report)) as done:
-        return gather(((chunks[index], columns) for index, columns in done), len(genes))
+    with closing(_run_stage(run, _test_stage, map(work, chunks, blocks), n_workers)) as done:
+        for index, columns in done:
+            yield chunks[index], columns
+            if run.cluster is not None:
+                run.report(len(chunks[index]) * count)
 
 
-def plan_chunks(n_genes: int, values_per_gene: int, n_threads: int) -> tuple[list[Positions], int]:
+def _fold_stage(
+    shared: Any, values: NDArray[Any], _: Columns | None, n_threads: int, __: Report | None
+) -> Columns:
+    cells, comparison = shared
+    return fit_fold(values, cells, comparison, n_threads)
+
+
+def _test_stage(
+    shared: Any, values: NDArray[Any], own: Columns | None, n_threads: int, report: Report | None
+) -> Columns:
+    return run_chunk(values, shared[1], own, n_threads, report)
+
+
+def _run_stage(
+    run: Run, stage: Stage, chunks: Iterable[Chunk], n_workers: int
+) -> Generator[tuple[int, Columns], None, None]:
+    if run.cluster is not None:
+        return _on_cluster(run.cluster, stage, chunks)
+    n_threads = run.settings.n_threads // n_workers
+    works = (partial(stage, each.value(), block, own, n_threads) for each, block, own in chunks)
+    return _on_threads(works, n_workers, run.report)
+
+
+def _on_cluster(
+    cluster: Cluster, stage: Stage, chunks: Iterable[Chunk]
+) -> Generator[tuple[int, Columns], None, None]:
+    stopping = threading.Event()
+
+    def check(_: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+
+    def task(shared: Shared, block: NDArray[Any], own: Columns | None) -> Task:
+        if cluster.shares_memory:
+            return Task(shared, stage, (block, own, 1, check), block.nbytes)
+        parcel = Parcel(block)
+        return Task(shared, _open_and_run, (stage, parcel, own), parcel.n_bytes)
+
+    try:
+        yield from cluster.run(task(*chunk) for chunk in chunks)
+    finally:
+        stopping.set()
+
+
+def _open_and_run(shared: Any, stage: Stage, parcel: Parcel, own: Columns | None) -> Columns:
+    return stage(shared, parcel.open(), own, 1, None)
+
+
+def plan_chunks(
+    n_genes: int, values_per_gene: int, n_threads: int, most_genes: int = CHUNK_GENES
+) -> tuple[list[Positions], int]:
     """Return chunks of nearly equal size, and how many to run at once: a divisor of n_threads."""
-    size = max(_BLOCK, min(CHUNK_GENES, _CHUNK_VALUES // values_per_gene) // _BLOCK * _BLOCK)
+    size = min(CHUNK_GENES, most_genes, _CHUNK_VALUES // values_per_gene)
+    size = max(_BLOCK, size // _BLOCK * _BLOCK)
     most = min(
         n_threads,
         n_genes // min(size, _LEAST_CHUNK_GENES),

@@ -6,7 +6,9 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from numbers import Real
 from time import perf_counter
 from typing import Any
@@ -15,7 +17,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ptde.checkpoint import Checkpoint, Folder
 from ptde.checks import checked_totals, seed_from
+from ptde.cluster import Cluster
 from ptde.counts import Counts, Positions, as_counts
 from ptde.ensemble import Ensemble, packed_table
 from ptde.folds import FAILED, NO_FOLD, deal_genes, fold_count
@@ -41,6 +45,7 @@ from ptde.workers import Map, single_threaded, workers
 # Whatever the user allows, these end a hopeless search.
 _LEAST_SUPPORT = 0.01
 _MOST_FAILED_FOLDS = 1000
+_RESULT_OPTIONS = ("n_subsamples", "fraction", "strata", "gene_folds")
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Plan:
     seed: int
     n_threads: int
     progress: bool | None
+    cluster: Cluster | None = None
+    checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fraction, Real) and 0 < self.fraction < 1):
@@ -76,6 +83,8 @@ def subsample(
     layer: str | None = None,
     rng: int | np.random.Generator | None = 0,
     n_threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: Folder | None = None,
     progress: bool | None = None,
 ) -> Ensemble:
     """Infer pseudotime on all cells, on subsamples of them, and without each fold of genes.
@@ -103,6 +112,12 @@ def subsample(
         A seed or a NumPy Generator.
     n_threads
         How many inferences run at once; by default as many as are allowed.
+    executor
+        Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`, to run
+        the inferences. The result is the same, and the executor is left running.
+    checkpoint
+        A folder in which finished work is saved. The same call continues from it; a call with
+        other inputs is refused.
     progress
         Whether to show a bar; by default on a terminal or in a notebook.
     """
@@ -121,7 +136,13 @@ def subsample(
         seed_from(rng),
         thread_count(n_threads),
         progress,
+        None if executor is None else Cluster(executor),
     )
+    if checkpoint is not None:
+        options = {name: getattr(plan, name) for name in _RESULT_OPTIONS}
+        inputs = {"call": "subsample", "method": method, **options}
+        saved = Checkpoint(checkpoint, matrix, inputs, rng, plan.seed)
+        plan = replace(plan, seed=saved.seed, checkpoint=saved)
     return infer_ensemble(matrix, counts, method, np.flatnonzero(usable), plan)
 
 
@@ -136,14 +157,25 @@ def infer_ensemble(
         start = perf_counter()
         full, weights = _infer_all_cells(prepared, cells, plan.seed)
         seconds = perf_counter() - start
+    if plan.checkpoint is not None:
+        plan.checkpoint.require(
+            {"the method's pseudotime of all cells": [full, weights]},
+            "The method, or data that it reads, has changed, or it draws random numbers without "
+            "a fixed seed. Restore or seed it, or use another folder.",
+        )
     cyclic = bool(getattr(method, "cyclic", False))
     strata = None if plan.strata is None else plan.strata[cells]
     job = Reinference(prepared, cells, full.to_numpy(), cyclic, plan.fraction, strata, plan.seed)
     folds = deal_genes(prepared.genes, plan.gene_folds, generator(plan.seed, Stream.FOLDS))
 
     n_calls = plan.n_subsamples + len(folds)
+    if plan.cluster is None:
+        pool = workers(job, plan.n_threads, built_in and method.releases_gil, n_calls, seconds)
+    else:
+        pool = plan.cluster.workers(job, seconds)
     with (
-        workers(job, plan.n_threads, built_in and method.releases_gil, n_calls, seconds) as run,
+        pool as infer,
+        plan.checkpoint.remembering(infer) if plan.checkpoint else nullcontext(infer) as run,
         progress_bar(n_calls, plan.progress, "Pseudotime", "run") as report,
     ):
         subsamples, failures = _subsamples(job, counts.shape[0], plan, run, report)

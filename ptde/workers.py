@@ -53,15 +53,15 @@ class _BlasLimit:
                 self.limits.pop().restore_original_limits()
 
 
-_blas_limit = _BlasLimit()
+one_blas_thread = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas_limit.reset)
+    os.register_at_fork(after_in_child=one_blas_thread.reset)
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Keep BLAS and OpenMP to one thread, which also fixes the order of their sums."""
-    with _blas_limit, threadpool_limits(1, "openmp"):
+    with one_blas_thread, threadpool_limits(1, "openmp"):
         yield
 
 
@@ -78,7 +78,7 @@ def workers(
             yield lambda function, items: (function(shared, item) for item in items)
             return
         threads = isinstance(pool, ThreadPoolExecutor)
-        run = partial(_run, shared) if threads else _run_in_process
+        run = partial(run_batch, shared) if threads else _run_in_process
         batch = math.ceil(_BATCH_SECONDS / max(call_seconds, 1e-4))
         try:
             yield partial(_map, pool, run, count, batch)
@@ -136,12 +136,13 @@ def _start_process(shared: Any) -> None:
     threadpool_limits(1)
 
 
-def _run(shared: Any, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+def run_batch(shared: Any, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Return `function(shared, item)` for each item."""
     return [function(shared, item) for item in items]
 
 
 def _run_in_process(function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-    return _run(_shared, function, items)
+    return run_batch(_shared, function, items)
 
 
 def _map(
