@@ -2,27 +2,48 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
 import ptde
-from ptde.cli import demo
+from ptde.cli import demo, ouija, run
+from ptde.cli.messages import one_line
 
-_COMMANDS = {"demo": demo}
+_COMMANDS = {"run": run, "ouija": ouija, "demo": demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     arguments = _parser().parse_args(argv)
+
+    def say(kind: str, message: object) -> None:
+        text = one_line(message, vars(arguments))
+        print(f"ptde {arguments.command}: {kind}: {text}", file=sys.stderr)
+
     try:
-        _COMMANDS[arguments.command].run(arguments)
-    except ValueError as error:
-        print(f"ptde {arguments.command}: error: {error}", file=sys.stderr)
-        return 2
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say("warning", message)
+            _COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    except (ValueError, TypeError, ImportError) as error:
+        say("error", error)
+        return 2
+    except OSError as error:
+        say("error", f"{error.filename}: {error.strerror}." if error.filename else error)
+        return 2
+    except Exception as error:
+        say("error", f"{type(error).__name__}: {error}")
+        return 1
     return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
 class _Version(argparse.Action):
@@ -34,9 +55,9 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ptde", description=ptde.__doc__)
+    parser = _Parser(prog="ptde", description=ptde.__doc__)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,ouija,demo}")
     for name, module in _COMMANDS.items():
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)

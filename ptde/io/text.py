@@ -1,0 +1,153 @@
+"""Find a text table's separator and header, and read its rows as they were typed."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from ptde.io.numbers import MISSING, is_number
+
+_SEPARATORS = "\t;,|"
+_BLANK = _SEPARATORS + ' "\r\n\xa0'
+_SAMPLED_LINES = 40
+_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".rds", ".rda", ".rdata", ".loom", ".zip", ".parquet"}
+Row = tuple[int, list[str]]
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Yield the lines of a UTF-8 file, gzipped if its name ends in .gz."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"{path}: ptde does not read {path.suffix} files. Export it as CSV.")
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            yield from file
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} is damaged, or is not gzipped: {error}.") from None
+
+
+def is_blank(line: str) -> bool:
+    """Tell whether a line holds nothing but separators and space."""
+    return not line.lstrip(_BLANK)
+
+
+def split(path: Path, text: Iterable[str], separator: str, before: int = 0) -> Iterator[Row]:
+    """Yield each row that is not blank, with its line's number; `before` lines precede `text`."""
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(fields := [field.strip() for field in row]):
+                yield before + reader.line_num, fields
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {before + reader.line_num}: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table sits in its file."""
+
+    path: Path
+    separator: str
+    header: list[str]
+    header_line: int
+    # Empty columns to the left of the table, and its first rows.
+    margin: int
+    sample: list[list[str]]
+
+    def body(self) -> Iterator[str]:
+        """Yield the lines below the header."""
+        return islice(lines(self.path), self.header_line, None)
+
+    def fitted(self, line: int, fields: list[str]) -> list[str]:
+        """Return a row's field for each column of the header."""
+        end = self.margin + len(self.header)
+        if len(fields) < end or any(fields[end:]) or any(fields[: self.margin]):
+            raise ValueError(
+                f"{self.path}, line {line} has {len(fields)} field(s), but the header on line "
+                f"{self.header_line} has {end}. The line starts with {fields[0][:40]!r}."
+            )
+        return fields[self.margin : end]
+
+    def table(self) -> pd.DataFrame:
+        """Read every row as text, indexed by line."""
+        rows = split(self.path, self.body(), self.separator, self.header_line)
+        fitted = {line: self.fitted(line, fields) for line, fields in rows}
+        return pd.DataFrame(list(fitted.values()), list(fitted), self.header, dtype=object)
+
+
+def head(path: Path) -> tuple[str, list[Row]]:
+    """Return a file's separator and its first rows."""
+    sample, filled = [], 0
+    for line in lines(path):
+        sample.append(line)
+        if (filled := filled + (not is_blank(line))) == _SAMPLED_LINES:
+            break
+    if not filled:
+        raise ValueError(f"{path} is empty.")
+    if "\0" in sample[0]:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
+    separator = max(_SEPARATORS, key=lambda each: _agreement(path, sample, each))
+    if not _agreement(path, sample, separator) and _agreement(path, sample, " "):
+        separator = " "
+    return separator, list(split(path, sample, separator))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(fields) for _, fields in rows[len(rows) // 2 :]).most_common(1)[0][0]
+
+
+def _agreement(path: Path, sample: list[str], separator: str) -> int:
+    """Count the rows that this separator cuts into the usual number of fields, if above one."""
+    if not any(separator in line for line in sample):
+        return 0
+    try:
+        rows = list(split(path, sample, separator))
+    except ValueError:  # One huge field: a wide table with another separator.
+        return 0
+    width = _usual_width(rows)
+    return sum(len(fields) == width for _, fields in rows) if width > 1 else 0
+
+
+def _trimmed(fields: list[str]) -> list[str]:
+    return fields[: max(i for i, field in enumerate(fields) if field) + 1]
+
+
+def _has_values(fields: list[str]) -> bool:
+    return any(is_number(field) or (field and field in MISSING) for field in fields[1:] or fields)
+
+
+def find_layout(path: Path) -> Layout:
+    """Find the header, below any title. R's `write.table` leaves out its first field."""
+    separator, rows = head(path)
+    margin = min(next(i for i, f in enumerate(row) if f) for _, row in rows[len(rows) // 2 :])
+    cut = [(line, _trimmed(row)[margin:]) for line, row in rows]
+    width = max(len(row) for _, row in cut[len(cut) // 2 :])
+    width = min(width, _usual_width(rows) - margin)
+    for place, (line, header) in enumerate(cut[:-1]):
+        below = [row for _, row in cut[place + 1 :]]
+        above_header = not _has_values(below[0]) and any(map(_has_values, below))
+        short = len(header) == width - 1
+        padded = len(rows[place][1]) - margin >= width
+        if len(header) < width - 1 or (len(header) != width and above_header):
+            continue
+        if short and ((header[:1] and header[0].startswith("#")) or (width == 2 and padded)):
+            continue
+        if width == 1 and above_header:
+            continue
+        return Layout(path, separator, [""] * short + header, line, margin, below)
+    raise ValueError(f"{path} needs a header that names every column, and rows below it.")
+
+
+def counts_rows(texts: list[str]) -> bool:
+    """Tell whether a column is the row numbers that R or pandas adds."""
+    return any(texts == [str(first + i) for i in range(len(texts))] for first in (0, 1))
