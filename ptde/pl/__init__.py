@@ -1,0 +1,23 @@
+"""Plots. Each takes a result or an AnnData, draws on `ax` if given, and returns its axes."""
+
+from ptde.pl.curves import compare_families, gene_curves
+from ptde.pl.ensembles import pseudotime_uncertainty, subsample_lineages
+from ptde.pl.heatmaps import heatmap, heatmap_matrix
+from ptde.pl.ouija import ouija_consistency, ouija_curves, ouija_times, ouija_traces
+from ptde.pl.pvalues import null_distribution, pvalue_histogram, pvalue_qq
+
+__all__ = [
+    "compare_families",
+    "gene_curves",
+    "heatmap",
+    "heatmap_matrix",
+    "null_distribution",
+    "ouija_consistency",
+    "ouija_curves",
+    "ouija_times",
+    "ouija_traces",
+    "pseudotime_uncertainty",
+    "pvalue_histogram",
+    "pvalue_qq",
+    "subsample_lineages",
+]

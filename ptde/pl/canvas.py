@@ -1,0 +1,105 @@
+"""What all plots share: axes, colours, text that stays text, and thinning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptde.extras import require
+
+MAX_PANELS = 64
+MAX_POINTS = 5000
+GREY = "#8c8c8c"
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_COLUMNS = 4
+_LONGEST_NAME = 30
+
+
+def matplotlib(module: str) -> Any:
+    """Import a module of matplotlib, or say how to install it."""
+    require("matplotlib", "Plotting")
+    return require(f"matplotlib.{module}", "Plotting")
+
+
+def colour(index: int) -> str:
+    """Return the colour of a lineage or a chain."""
+    return _PALETTE[index % len(_PALETTE)]
+
+
+def text(name: object) -> str:
+    """Shorten a user's label, and keep matplotlib from reading it as mathematics."""
+    name = str(name)
+    if len(name) > _LONGEST_NAME:
+        name = name[: _LONGEST_NAME - 1] + "…"
+    return name.replace("$", r"\$")
+
+
+def one_panel(ax: Any, size: tuple[float, float] = (5, 3.8)) -> Any:
+    """Return `ax`, or the axes of a new figure."""
+    return panels(ax, 1, size)[0]
+
+
+def check_panels(n: int) -> None:
+    """Refuse a figure too large to read."""
+    if n > MAX_PANELS:
+        raise ValueError(f"That is {n} panels; the limit is {MAX_PANELS}. Choose fewer.")
+
+
+def panels(ax: Any, n: int, size: tuple[float, float] = (3.6, 2.9)) -> NDArray[Any]:
+    """Return the `n` axes given, or those of a new figure with panels of this size."""
+    check_panels(n)
+    if ax is None:
+        return grid(matplotlib("pyplot").figure(), n, size)
+    axes = np.ravel(ax)
+    if len(axes) != n:
+        raise ValueError(f"This plot has {n} panel(s), but ax holds {len(axes)}.")
+    return axes
+
+
+def grid(figure: Any, n: int, size: tuple[float, float]) -> NDArray[Any]:
+    """Size an empty figure, and fill it with `n` panels in even rows."""
+    n_rows = -(-n // _COLUMNS)
+    n_columns = -(-n // n_rows)
+    figure.set_size_inches(size[0] * n_columns, size[1] * n_rows)
+    figure.set_layout_engine("constrained")
+    axes = np.array([figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)])
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def returned(axes: NDArray[Any]) -> Any:
+    """Return one panel as it is, and several as an array."""
+    return axes[0] if len(axes) == 1 else axes
+
+
+def legend(ax: Any, **options: Any) -> None:
+    """Add a small legend."""
+    ax.legend(**({"fontsize": "small", "framealpha": 0.8, "edgecolor": "none"} | options))
+
+
+def colour_bar(ax: Any, image: Any, label: str, bottom: float = 0.2, height: float = 0.6) -> None:
+    """Add a colour bar that takes its room from the margin, not from other axes."""
+    ax.figure.colorbar(image, cax=ax.inset_axes([1.03, bottom, 0.035, height]), label=label)
+
+
+def sample(n: int, most: int = MAX_POINTS) -> NDArray[np.intp]:
+    """Choose at most `most` of `n` rows, always the same, in an order that favours none."""
+    return np.random.default_rng(0).permutation(n)[:most]
+
+
+def scatter_cells(ax: Any, x: NDArray[Any], y: NDArray[Any], color: str) -> None:
+    """Draw a sample of cells as faint points."""
+    rows = sample(len(x))
+    size, alpha = (9, 0.35) if len(rows) < 1000 else (4, 0.2)
+    ax.scatter(x[rows], y[rows], s=size, color=color, alpha=alpha, linewidths=0, rasterized=True)
+
+
+def draw_curve(ax: Any, curve: Any, color: str, label: str | None = None) -> None:
+    """Draw a table's `mean` along its `pseudotime`, with the band from `lower` to `upper`."""
+    time = curve["pseudotime"].to_numpy()
+    ax.fill_between(time, curve["lower"], curve["upper"], color=color, alpha=0.25, linewidth=0)
+    ax.plot(time, curve["mean"].to_numpy(), color=color, linewidth=2, label=label)

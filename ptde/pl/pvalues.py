@@ -1,0 +1,166 @@
+"""The p-values of all genes, and the null of one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ptde.knots import Floats
+from ptde.labels import gene_positions
+from ptde.null import ZERO, p_values
+from ptde.pl import canvas, sources
+from ptde.results import Result
+
+_COLUMNS = ("pvalue", "p_parametric", "p_empirical", "p_fixed")
+_BINS = 20
+# A Q–Q plot shows each of this many smallest p-values, and as many of the others.
+_QQ_POINTS = 1000
+
+
+def pvalue_histogram(
+    data: Any,
+    *,
+    column: str | None = None,
+    lineage: Any = None,
+    key: str | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw each lineage's p-values, and the level that they would have if no gene changed.
+
+    `column` is by default `pvalue`, or `p_fixed` after a test with no subsamples.
+    """
+    result = sources.result_of(data, key)
+    column, lineages = _log10_p(result, column, lineage)
+    ax = canvas.one_panel(ax)
+    edges = np.linspace(0, 1, _BINS + 1)
+    for color, label, log_p in lineages:
+        heights = np.histogram(10**log_p, edges)[0]
+        ax.stairs(heights, edges, color=color, fill=True, alpha=0.2)
+        ax.stairs(heights, edges, color=color, linewidth=1.5, label=label)
+    for i, size in enumerate({len(log_p) for *_, log_p in lineages}):
+        label = "" if i else "if no gene changed"
+        ax.axhline(size / _BINS, color=canvas.GREY, linestyle="--", label=label)
+    ax.set(xlabel=column, ylabel="Genes", xlim=(0, 1))
+    canvas.legend(ax, loc="upper right")
+    return ax
+
+
+def pvalue_qq(
+    data: Any,
+    *,
+    column: str | None = None,
+    lineage: Any = None,
+    key: str | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw p-values against uniform ones on a log scale, with a pointwise 95% band."""
+    result = sources.result_of(data, key)
+    column, lineages = _log10_p(result, column, lineage)
+    ax = canvas.one_panel(ax)
+    for color, label, log_p in lineages:
+        ranks = _ranks(len(log_p))
+        x, y = -np.log10(ranks / (len(log_p) + 1)), -np.sort(log_p)[ranks - 1]
+        ax.scatter(x, y, s=10, color=color, linewidths=0, label=label, zorder=3)
+    n = max(len(log_p) for *_, log_p in lineages)
+    ranks = _ranks(n)
+    x = -np.log10(ranks / (n + 1))
+    # The j-th smallest of n uniform values is Beta(j, n + 1 − j).
+    band = (-np.log10(special.betaincinv(ranks, n + 1 - ranks, p)) for p in (0.025, 0.975))
+    ax.fill_between(x, *band, color=canvas.GREY, alpha=0.25, linewidth=0)
+    ax.plot(x, x, color=canvas.GREY, linestyle="--", label="if no gene changed")
+    ax.set(xlabel="Expected −log10 p", ylabel=f"Observed −log10 {column}")
+    if ax.get_ylim()[1] > 20:
+        # Strong genes would otherwise flatten the part that shows calibration.
+        ax.set_yscale("symlog", linthresh=5, linscale=1.5)
+        ticks = [0, 1, 2, 3, 4, 5, 10, 30, 100, 300, 1000, 10_000]
+        ticks = [tick for tick in ticks if tick < ax.dataLim.y1 * 1.2]
+        ax.set_yticks(ticks, map(str, ticks))
+        ax.set(ylim=(0, ax.dataLim.y1 * 1.3), ylabel=ax.get_ylabel() + "\n(log scale above 5)")
+    canvas.legend(ax, loc="upper left")
+    return ax
+
+
+def null_distribution(
+    data: Any, gene: Any, *, lineage: Any = None, key: str | None = None, ax: Any = None
+) -> Any:
+    """Draw a gene's null statistics, the gamma law fitted to them, and its own statistic.
+
+    It needs a test run with `keep_null=True`. Each lineage gets a panel.
+    """
+    result = sources.result_of(data, key)
+    if result.null_statistics is None:
+        raise ValueError(
+            "The null statistics were not kept: run pseudotime_de with keep_null=True and with "
+            "subsamples. Adding genes=[...] makes that quick."
+        )
+    positions = gene_positions(result._genes, gene)
+    names = sources.lineage_names(result.lineages.index, lineage)
+    rows = np.concatenate([sources.lineage_rows(result, name)[positions] for name in names])
+    status = result.table["status"].to_numpy()[rows]
+    if not (status == "ok").any():
+        raise ValueError(f"{gene!r} has no null: its status is {status[0]!r}.")
+    rows = rows[status == "ok"]
+    axes = canvas.panels(ax, len(rows), (5, 3.8))
+    for panel, row in zip(axes, rows, strict=True):
+        fit = result.table.iloc[row]
+        _draw_null(panel, result.null_statistics[row], fit["statistic"], fit["pvalue"])
+        where = f", {sources.lineage_label(fit['lineage'])}" if len(result.lineages) > 1 else ""
+        panel.set_title(canvas.text(fit.name) + where)
+    return canvas.returned(axes)
+
+
+def _draw_null(ax: Any, null: Floats, statistic: float, pvalue: float) -> None:
+    law = p_values([statistic], null[None])
+    positive = null[np.isfinite(null) & (null > ZERO)]
+    end = max(np.quantile(positive, 0.999) if len(positive) else 0, 1.0)
+    off_scale = statistic > 2 * end
+    end = 1.05 * (end if off_scale else max(end, statistic))
+    edges = np.linspace(0, end, 41)
+    heights = np.histogram(positive, edges)[0]
+    label = f"{len(positive):,} null statistics"
+    if rest := len(null) - len(positive):
+        label += f" ({rest:,} more zero or failed)"
+    ax.stairs(heights, edges, fill=True, color=canvas.GREY, alpha=0.5, label=label)
+    if np.isfinite(law.shape).all():
+        # The expected count in a bin: the density itself is often infinite at zero.
+        below = special.gammainc(law.shape.T, edges / law.scale.T)
+        expected = len(null) * np.diff(law.weight[0] @ below)
+        label = "fitted gamma" + (" mixture" if law.weight[0, 1] > 0 else "")
+        ax.plot((edges[1:] + edges[:-1]) / 2, expected, color=canvas.colour(0), lw=2, label=label)
+    label = f"observed {statistic:.3g}{' (off scale)' if off_scale else ''}, p = {pvalue:.2g}"
+    if off_scale:
+        ax.plot(end, 0.05 * heights.max(), ">", color=canvas.colour(1), clip_on=False, label=label)
+    else:
+        ax.axvline(statistic, color=canvas.colour(1), linewidth=2, label=label)
+    ax.set(xlabel="Test statistic", ylabel="Subsamples", xlim=(0, end), ylim=(0, None))
+    canvas.legend(ax, loc="upper right")
+
+
+def _ranks(n: int) -> Any:
+    spread = np.geomspace(1, max(n, 1), _QQ_POINTS).round().astype(np.intp)
+    return np.union1d(np.arange(1, _QQ_POINTS), spread)[:n]
+
+
+def _log10_p(
+    result: Result, column: str | None, lineage: Any
+) -> tuple[str, list[tuple[str, str, Floats]]]:
+    """Return the column's name, and each lineage's colour, label and log10 p-values."""
+    column = column or ("pvalue" if result.n_subsamples else "p_fixed")
+    if column not in _COLUMNS:
+        raise ValueError(f"column must be one of {', '.join(_COLUMNS)}; got {column!r}.")
+    if column != "p_fixed" and not result.n_subsamples:
+        raise ValueError(f"{column} needs a null: run pseudotime_de without n_subsamples=0.")
+    log_p = np.log10(result.table[column].to_numpy(float).clip(min=1e-300))
+    if column == "pvalue":
+        log_p = result.table["log10_pvalue"].to_numpy(float)
+    found = []
+    for name in sources.lineage_names(result.lineages.index, lineage):
+        own = log_p[sources.lineage_rows(result, name)]
+        own = own[np.isfinite(own)]
+        label = f"{len(own):,} genes"
+        if len(result.lineages) > 1:
+            label = f"{sources.lineage_label(name)}: {label}"
+        found.append((canvas.colour(list(result.lineages.index).index(name)), label, own))
+    return column, found

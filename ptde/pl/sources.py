@@ -1,0 +1,112 @@
+"""Find what a plot needs, in a result or in an AnnData."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ptde.labels import align, gene_positions, near_matches
+from ptde.ouija import Fit
+from ptde.pl.canvas import text
+from ptde.results import Result
+
+
+def is_anndata(data: Any) -> bool:
+    """Recognise an AnnData without importing anndata."""
+    return hasattr(data, "obs_names") and hasattr(data, "uns")
+
+
+def result_of(data: Any, key: str | None) -> Result:
+    """Return a result, or the one stored in an AnnData."""
+    if isinstance(data, Result):
+        return data
+    if not is_anndata(data):
+        raise TypeError(
+            "Pass the result of ptde.pseudotime_de, or an AnnData after ptde.tl.pseudotime_de, "
+            f"not a {type(data).__name__}."
+        )
+    from ptde import tl
+
+    return tl.get_result(data) if key is None else tl.get_result(data, key=key)
+
+
+def fit_of(data: Any, key: str | None) -> Fit:
+    """Return an Ouija fit, or the one stored in an AnnData."""
+    if isinstance(data, Fit):
+        return data
+    if not is_anndata(data):
+        raise TypeError(
+            "Pass the result of ptde.ouija.fit, or an AnnData after ptde.tl.ouija, "
+            f"not a {type(data).__name__}."
+        )
+    from ptde import tl
+
+    return tl.get_ouija(data) if key is None else tl.get_ouija(data, key=key)
+
+
+def lineage_names(known: pd.Index[Any], lineage: Any) -> list[Any]:
+    """Return the chosen lineage, or all of them."""
+    if lineage is None:
+        return list(known)
+    if lineage not in known:
+        raise ValueError(f"There is no lineage {lineage!r}. {near_matches(lineage, known)}")
+    return [lineage]
+
+
+def lineage_label(name: Any) -> str:
+    """Name a lineage in a legend or title."""
+    return text(f"lineage {name}" if str(name).isdigit() else name)
+
+
+def lineage_rows(result: Result, name: Any) -> NDArray[np.intp]:
+    """Return the rows of the table that belong to a lineage."""
+    return np.flatnonzero((result.table["lineage"] == name).to_numpy())
+
+
+def ranked_rows(table: pd.DataFrame) -> NDArray[np.intp]:
+    """Return the rows of tested genes, the strongest evidence first."""
+    keys = [-table["statistic"], table["p_fixed"], table["log10_pvalue"]]
+    order = np.lexsort([key.to_numpy(float) for key in keys])
+    return order[(table["status"] == "ok").to_numpy()[order]]
+
+
+def chosen_genes(result: Result, genes: Any, names: list[Any], n_top: int) -> NDArray[np.intp]:
+    """Return the positions of these genes, or of the top ones in these lineages."""
+    if genes is not None:
+        return gene_positions(result._genes, genes)
+    rows = ranked_rows(result.table)
+    rows = rows[result.table["lineage"].isin(names).to_numpy()[rows]]
+    if not len(rows):
+        raise ValueError("No gene has a result in this lineage; see the table's status column.")
+    return pd.unique(rows % len(result._genes))[:n_top]
+
+
+def cell_times(result: Result, name: Any) -> NDArray[np.float64]:
+    """Return each cell's time in a lineage, wrapped if it is cyclic; NaN if it was not used."""
+    axis = result._curves[name].axis
+    time = result.pseudotime[name].to_numpy(float)
+    return axis.to_user(axis.from_user(time)) if axis.cyclic else time
+
+
+def on_cells(values: Any, cells: pd.Index[Any], what: str) -> pd.DataFrame:
+    """Return a value or a row for each of `cells`: by label, if there are labels."""
+    table = pd.DataFrame(values)
+    if table.index.dtype.kind not in "iu" and not table.index.equals(cells):
+        table = table[table.index.isin(cells)] if table.index.isin(cells).any() else table
+    return align(table, cells, what)
+
+
+def looked_up(data: Any, given: Any, slot: str, what: str) -> Any:
+    """Return values as they are, and a name's values from an AnnData's `obs` or `obsm`."""
+    if not isinstance(given, str):
+        return given
+    if not is_anndata(data):
+        raise ValueError(f"{what}={given!r} needs an AnnData. With a result, pass the values.")
+    held = getattr(data, slot)
+    if given not in held and f"X_{given}" not in held:
+        raise ValueError(f"There is no {given!r} in .{slot}. {near_matches(given, held)}")
+    values = held[given if given in held else f"X_{given}"]
+    return values if slot == "obs" else pd.DataFrame(np.asarray(values), data.obs_names)
