@@ -123,7 +123,10 @@ def _aligned(result: Result, adata: Any, key: str, positions: Positions) -> _sto
             fill = _NOT_TESTED.get(name, np.nan)
             wide[name + suffix] = on_all_genes(part[name].to_numpy(), fill)
     wide["row"] = on_all_genes(np.arange(len(positions)), -1)
-    cells = pd.DataFrame({"empty": adata.obs_names.isin(result.empty_cells)}, adata.obs_names)
+    unused = result.pseudotime.isna().to_numpy().all(axis=1)
+    cells = pd.DataFrame(
+        {"empty": unused & adata.obs_names.isin(result.empty_cells)}, adata.obs_names
+    )
     if result.size_factors is not None:
         cells["size_factor"] = result.size_factors.to_numpy()
     return {

@@ -81,9 +81,7 @@ def read(adata: Any, key: str, tool: str) -> Mapping[str, Any]:
 def entry(adata: Any, slot: str, name: str) -> Any:
     """Return an aligned entry that a record needs."""
     if name not in getattr(adata, slot):
-        raise ValueError(
-            f"adata.{slot}[{name!r}] is missing, and the stored result needs it. Run the tool again."
-        )
+        raise ValueError(f"adata.{slot}[{name!r}] is missing. Run the tool again to restore it.")
     return getattr(adata, slot)[name]
 
 
