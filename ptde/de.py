@@ -116,7 +116,7 @@ def pseudotime_de(
         The result does not depend on it.
     executor
         Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`, to run
-        the fits and a method's inferences. The result is the same, and the executor is left running.
+        the fits and a method's inferences. The result is the same, and it is left running.
     checkpoint
         A folder in which finished work is saved. The same call continues from it; a call with
         other inputs is refused.

@@ -52,7 +52,7 @@ def _parts(value: Any, parents: tuple[int, ...]) -> Iterator[Any]:
 def _count_parts(counts: Counts) -> Iterator[Any]:
     yield repr(counts.shape)
     for _, block in counts.row_blocks():
-        if sparse.issparse(block):
+        if not isinstance(block, np.ndarray):
             # SciPy sorts indices in place when it sees fit.
             block = block if block.has_sorted_indices else block.sorted_indices()
         yield from _parts(block, ())
@@ -68,7 +68,8 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, _TABLES):
         return _table_members(value)
     if sparse.issparse(value):
-        rows = value.tocsr()
+        matrix: Any = value
+        rows = matrix.tocsr()
         return [rows.shape, rows.data, rows.indices, rows.indptr]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
