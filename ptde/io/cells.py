@@ -96,11 +96,12 @@ class CellTable:
         text = self.text[name]
         values: Any
         if kind == "numbers" or (kind == "either" and _holds_numbers(text)):
-            values = Numbers(self.path, self.separator, self.decimal).parse_column(text)
+            advice = " If the column holds labels, use --categorical." if kind == "either" else ""
+            values = Numbers(self.path, self.separator, self.decimal, advice).parse_column(text)
             if kind == "either" and text.str.fullmatch(r"[-+]?\d{1,15}|NA|").all():
                 values = pd.array(values, dtype="Int64")
         else:
-            values = text.where(text != "").to_numpy()
+            values = text.where(text != "").str.replace("\xa0", " ").to_numpy()
             if (text == "NA").any():
                 warnings.warn(f"{self.path}: NA in {name!r} is taken as a label.", stacklevel=2)
         table = pd.DataFrame({name: values}, index=self.cells(names))
@@ -114,10 +115,10 @@ def _is_value(text: str) -> bool:
 def _holds_numbers(column: pd.Series[str]) -> bool:
     """Codes such as 001 are labels. A stray word among measurements does not make them labels."""
     distinct = [text for text in column.unique() if text not in MISSING]
-    numbers = [text for text in distinct if is_number(text)]
+    numbers = [text for text in distinct if re.fullmatch(r"\d[\d\s.,]*", text) or is_number(text)]
     if any(re.fullmatch(r"0\d+", text) for text in numbers):
         return False
-    return len(numbers) == len(distinct) or len(numbers) > max(10, len(distinct) / 2)
+    return 2 * len(numbers) > len(distinct)
 
 
 def read_cells(path: str | Path, *, decimal: str | None = None) -> CellTable:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,6 @@ import pandas as pd
 
 from ptde.io.numbers import Numbers
 from ptde.io.text import Layout, counts_rows, head
-from ptde.labels import near_matches
 
 GENE_HEADER = re.compile(r"(gene|marker|feature|symbol)s?([ _.]?(id|name|symbol|gene)s?)?", re.I)
 PRIORS = [
@@ -23,7 +24,7 @@ PRIORS = [
 def _table(path: Path) -> tuple[pd.DataFrame, str]:
     """Read a table whose header is optional; its column of names is called "gene"."""
     separator, rows = head(path)
-    for place, (line, fields) in enumerate(rows[:-1]):
+    for place, (_, fields) in enumerate(rows):
         header = [re.sub(r"[ .-]", "_", field.casefold()) for field in fields]
         named = [i for i, name in enumerate(header) if GENE_HEADER.fullmatch(name) or name == "x"]
         if named and (place == 0 or header[named[0]] != "x"):
@@ -32,15 +33,24 @@ def _table(path: Path) -> tuple[pd.DataFrame, str]:
             header[0] = "gene"
         else:
             continue
+        line = rows[place][0]
+        if place == len(rows) - 1:
+            raise ValueError(f"{path} lists no genes below its header.")
         below = [row for _, row in rows[place + 1 :]]
         if len(below[0]) == len(header) + 1 and counts_rows([row[0] for row in below]):
             header.insert(0, "")
         break
     else:
         line, header = 0, ["gene", "response"][: len(rows[-1][1])]
+        if any(len(row) < len(header) or any(row[len(header) :]) for _, row in rows):
+            raise ValueError(
+                f"{path} needs a header that names its columns, such as gene,response."
+            )
     table = Layout(path, separator, header, line, 0, []).table().drop(columns="", errors="ignore")
     if table.columns.has_duplicates:
         raise ValueError(f"{path} repeats a column's name.")
+    if (table["gene"] == "").any():
+        raise ValueError(f"{path}, line {(table['gene'] == '').idxmax()} names no gene.")
     return table, separator
 
 
@@ -56,15 +66,18 @@ def read_markers(path: str | Path, *, decimal: str | None = None) -> dict[str, A
     if genes.duplicated().any():
         raise ValueError(f"{path} lists the marker {genes[genes.duplicated()].iloc[0]!r} twice.")
     options: dict[str, Any] = {"genes": genes.tolist()}
+    values: pd.Series[Any]
     for name in table.columns:
         if name == "response":
             values = table[name].str.casefold().where(table[name] != "")
         elif name in PRIORS:
             numbers = Numbers(Path(path), separator, decimal).parse_column(table[name])
             values = pd.Series(numbers)
+        elif close := difflib.get_close_matches(name, ["response", *PRIORS], n=1):
+            raise ValueError(f"{path} has the unknown column {name!r}. Did you mean {close[0]!r}?")
         else:
-            hint = near_matches(name, ["response", *PRIORS])
-            raise ValueError(f"{path} has the unknown column {name!r}. {hint}")
+            warnings.warn(f"{path}: the column {name!r} is not used.", stacklevel=2)
+            continue
         if given := values.set_axis(genes).dropna().to_dict():
             options[name] = given
     return options

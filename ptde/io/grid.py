@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ptde.io.cells import CELL_HEADER
+from ptde.io.genes import GENE_HEADER
 from ptde.io.numbers import MISSING, Numbers, is_number
 from ptde.io.text import Layout, counts_rows, is_blank, split
-from ptde.knots import Floats
 
 _BLOCK_VALUES = 1 << 19
 _TOTALS = {"total", "totals", "sum", "grand total"}
@@ -33,7 +36,7 @@ class Grid:
         self._name = re.compile(mark * layout.margin + numbered + field)
         self._check_header()
 
-    def blocks(self) -> Iterator[Floats]:
+    def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the values, some rows at a time."""
         body = enumerate(self._layout.body(), self._layout.header_line + 1)
         filled = (each for each in body if not is_blank(each[1]))
@@ -62,7 +65,7 @@ class Grid:
         if all(map(is_number, side)) and (len(set(side)) < len(side) or "." in "".join(side)):
             raise ValueError(f"{path}: the first column holds values, but must name the rows.")
 
-    def _quickly(self, block: list[str]) -> Floats | None:
+    def _quickly(self, block: list[str]) -> NDArray[Any] | None:
         """Parse plain rows with NumPy; None if any needs a closer look."""
         separator = self._layout.separator
         names = [found for line in block if (found := self._name.match(line))]
@@ -125,4 +128,5 @@ def _is_numbered(layout: Layout) -> bool:
     if layout.header[0] or any(len(row) < 3 for row in rows):
         return False
     named = not any(is_number(row[1]) or row[1] in MISSING for row in rows)
-    return named and counts_rows([row[0] for row in rows])
+    headed = any(pattern.fullmatch(layout.header[1]) for pattern in (CELL_HEADER, GENE_HEADER))
+    return (named or headed) and counts_rows([row[0] for row in rows])

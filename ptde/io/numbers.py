@@ -15,6 +15,9 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 _NUMBER = re.compile(r"[-+−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
+# Thousands set off by a space or a mark, and any other mark that follows.
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([\s.,])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+
 
 def is_number(text: str) -> bool:
     """Tell whether text is a number, with either decimal mark."""
@@ -28,6 +31,7 @@ class Numbers:
     path: Path
     separator: str
     decimal: str | None
+    advice: str = ""
     # For each mark, the first place where it was seen; and the marks that cannot be thousands.
     _seen: dict[str, str] = field(default_factory=dict)
     _decimal_marks: set[str] = field(default_factory=set)
@@ -36,12 +40,12 @@ class Numbers:
         """Return one value, or NaN for a missing one."""
         if text in MISSING:
             return np.nan
-        if self.decimal is not None:
-            thousands = "," if self.decimal == "." else "."
-            if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([.,]\d+)?", text):
-                text = text.replace(thousands, "")
+        if grouped := _THOUSANDS.fullmatch(text):
+            between, after = grouped.groups()
+            if between.isspace() or after or self.decimal not in (None, between):
+                text = text.replace(between, "")
         if not is_number(text):
-            raise ValueError(f"{self._place(text, line, column)} is not a number.")
+            raise ValueError(f"{self._place(text, line, column)} is not a number.{self.advice}")
         mark = "." if "." in text else "," if "," in text else None
         if mark is not None and mark not in self._decimal_marks:
             self._seen.setdefault(mark, self._place(text, line, column))

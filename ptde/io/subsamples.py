@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,18 +43,22 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
     order = [*cell, *other, time]
     if layout.separator in ",\t" and not layout.margin and decimal != ",":
         # Such files run to millions of rows. One that is not plain gets the careful reader.
+        missing: Any = {time: sorted(MISSING)}
+        types: Any = {cell[0]: "category", other[0]: "category", time: np.float64}
         with suppress(ValueError):
             table = pd.read_csv(
                 layout.path,
                 sep=layout.separator,
                 skiprows=layout.header_line,
                 header=None,
-                dtype={cell[0]: "category", other[0]: "category", time: np.float64},
-                na_values={time: sorted(MISSING - {""})},
+                dtype=types,
+                na_values=missing,
                 keep_default_na=False,
                 float_precision="round_trip",
             )
-            if table.shape[1] == len(names):
+            if table.shape[1] == len(names) and not table.iloc[:, order[:2]].isin([""]).any(
+                axis=None
+            ):
                 return table.iloc[:, order]
     table = layout.table().iloc[:, order]
     times = Numbers(layout.path, layout.separator, decimal).parse_column(table.iloc[:, 2])

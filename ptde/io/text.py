@@ -144,6 +144,11 @@ def find_layout(path: Path) -> Layout:
             continue
         if width == 1 and above_header:
             continue
+        if short and len(rows[place][1]) == _usual_width(rows):
+            raise ValueError(
+                f"{path}, line {line}: the last column has no name. Name it or, if the names are "
+                "one column too far left, move them."
+            )
         return Layout(path, separator, [""] * short + header, line, margin, below)
     raise ValueError(f"{path} needs a header that names every column, and rows below it.")
 
