@@ -127,7 +127,7 @@ def _ouija_plots(fit: Fit) -> list[_Plot]:
     which = "Each marker's" if shown.all() else f"The first {_MOST_MARKERS} markers'"
     curves = partial(pl.ouija_curves, fit, shown)
     plots = [
-        _Plot(f"{which} mean, with its 95% interval.", curves, int(shown.sum()), (3.6, 2.6)),
+        _Plot(f"{which} fitted μ, with its 95% interval.", curves, int(shown.sum()), (3.6, 2.6)),
         _Plot(
             "When each marker switches or peaks.",
             partial(pl.ouija_times, fit),

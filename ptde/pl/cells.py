@@ -29,7 +29,8 @@ class Cells(NamedTuple):
     exposure: Floats
     # The probability that a value is not a dropout.
     kept: Floats
-    adjusted: bool
+    # What was done about covariates, for the axis label.
+    note: str
 
     def bin_means(self) -> tuple[Floats, Floats]:
         """Return the mean time and value in bins with equal numbers of cells."""
@@ -69,18 +70,17 @@ def on_curve_scale(
 
     Without `terms`, only a shift that all the cells share can be taken out.
     """
-    gaussian = fit["family"] == "gaussian"
+    gaussian, ones = fit["family"] == "gaussian", np.ones(len(time))
     if not np.isfinite(curve).all():
-        return Cells(time, values, depth, np.ones(len(time)), False)
+        return Cells(time, values, depth, ones, "")
     eta = curve + np.log(depth)
-    effect = _effects(_design(terms, len(time)), values, eta, fit)
-    adjusted = terms is not None or abs(effect[0]) > _NOTICED_SHIFT * (
-        values.std() if gaussian else 1
-    )
-    effect *= adjusted
+    effect, note = _effects(_design(terms, len(time)), values, eta, fit), "at reference covariates"
+    if terms is None:
+        noticed = abs(effect[0]) > _NOTICED_SHIFT * (values.std() if gaussian else 1)
+        effect, note = effect * noticed, "levelled (no covariates= given)" * bool(noticed)
     if gaussian:
-        return Cells(time, values - effect, depth, np.ones(len(time)), adjusted)
-    return Cells(time, values, depth * np.exp(effect), _kept(values, eta + effect, fit), adjusted)
+        return Cells(time, values - effect, depth, ones, note)
+    return Cells(time, values, depth * np.exp(effect), _kept(values, eta + effect, fit), note)
 
 
 def _design(terms: Terms | None, n: int) -> Any:

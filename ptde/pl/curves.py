@@ -59,10 +59,10 @@ def gene_curves(
     shown: list[dict[Any, Cells]] = [{} for _ in positions]
     if cells:
         if sources.is_anndata(data):
-            stored = sources.stored_parameters(data, key)
             if counts is None:
-                counts, layer = data, stored.get("layer") if layer is None else layer
-            covariates = sources.stored_covariates(data, key) if covariates is None else covariates
+                counts, layer = data, layer or sources.stored_option(data, key, "layer")
+            if covariates is None:
+                covariates = sources.stored_covariates(data, key)
         shown = _cells(result, positions, names, counts, layer, covariates)
     axes = canvas.panels(ax, len(positions))
     for panel, position, points in zip(axes, positions, shown, strict=True):
@@ -122,17 +122,20 @@ def _cells(
         used = np.flatnonzero(np.isfinite(time) & (rows >= 0))
         if not len(used):
             continue
+        whole = len(used) == result.lineages["n_cells"][name]
         terms = None if table is None else terms_of(table, rows[used])
         basis = curves.axis.basis(curves.axis.from_user(time[used]).clip(0, 1))
         fits = result.table.iloc[sources.lineage_rows(result, name)[positions]]
         for i, position in enumerate(positions):
             values = block[rows[used], i].astype(float)
-            if len(used) == result.lineages.loc[name, "n_cells"]:
+            if whole:
                 _check_values(values, fits.iloc[i])
             curve = basis @ curves.coefficients[position]
-            found[i][name] = on_curve_scale(
-                time[used], values, depth[used], curve, fits.iloc[i], terms
-            )
+            own = on_curve_scale(time[used], values, depth[used], curve, fits.iloc[i], terms)
+            if own.note and terms is None and not whole:
+                # Some of the cells can lie off the curve of all.
+                own = Cells(time[used], values, depth[used], np.ones(len(used)), "")
+            found[i][name] = own
     return found
 
 
@@ -171,7 +174,9 @@ def _draw_gene(
         top = np.log1p(np.nanmax(np.concatenate([*heights, [1e-3]])))
         ax.set_ylim(np.expm1(-0.03 * top), np.expm1((1.05 + 0.13 * len(names)) * top))
     ax.set(title=canvas.text(result._genes[position]), xlabel="Pseudotime")
-    ax.set_ylabel(_scale_label(result, log_link, any(each.adjusted for each in points.values())))
+    ax.set_ylabel(
+        _scale_label(result, log_link, max((c.note for c in points.values()), default=""))
+    )
     canvas.legend(ax, loc="upper left", handlelength=1, borderpad=0.1, labelspacing=0.2)
 
 
@@ -183,9 +188,9 @@ def _evidence(fit: pd.Series[Any]) -> str:
     return evidence + (" (mean without dropout)" if fit["family"] == "zinb" else "")
 
 
-def _scale_label(result: Result, log_link: bool, adjusted: bool) -> str:
+def _scale_label(result: Result, log_link: bool, note: str) -> str:
     label = "Count" if result.size_factors is None else "Count / size factor"
-    return (label if log_link else "Value") + (",\nat reference covariates" if adjusted else "")
+    return (label if log_link else "Value") + (f",\n{note}" if note else "")
 
 
 def _count_scale(ax: Any) -> None:
@@ -201,4 +206,4 @@ def _count_scale(ax: Any) -> None:
 
     ax.set_yscale("function", functions=(lambda y: np.log1p(np.maximum(y, -0.99)), np.expm1))
     ax.yaxis.set_major_locator(CountLocator(5))
-    ax.yaxis.set_major_formatter("{x:,g}")
+    ax.yaxis.set_major_formatter("{x:,.10g}")

@@ -43,12 +43,14 @@ def heatmap_matrix(
             if genes is None
             else "None of these genes has a fit; see the table's status column."
         )
-    rows = rows[np.lexsort([table[c].to_numpy()[rows] for c in ("log2_change", "peak_time")])]
     fit, time = result._curves[name], np.linspace(0, 1, _N_TIMES)
     values = fit.coefficients[rows] @ fit.axis.basis(time).T
-    if scale:
-        values -= values.min(axis=1, keepdims=True)
-        values /= values.max(axis=1, keepdims=True).clip(min=1e-9)
+    scaled = values - values.min(axis=1, keepdims=True)
+    scaled /= scaled.max(axis=1, keepdims=True).clip(min=1e-9)
+    # Many genes peak at an end: those are ordered by their centre of mass.
+    centre = scaled @ time / scaled.sum(axis=1).clip(min=1e-9)
+    order = np.lexsort([centre, table["peak_time"].to_numpy()[rows]])
+    rows, values = rows[order], (scaled if scale else values)[order]
     columns = pd.Index(fit.axis.to_user(time), name="pseudotime")
     return pd.DataFrame(values, table.index[rows], columns)
 

@@ -13,7 +13,7 @@ _MOST_ROWS = 400
 
 
 def ouija_curves(data: Any, genes: Any = None, *, key: str | None = None, ax: Any = None) -> Any:
-    """Draw each marker's posterior mean and 95% interval over its cells, in the input's units."""
+    """Draw each marker's fitted μ and its 95% interval over its cells, in the input's units."""
     fit = sources.fit_of(data, key)
     positions = gene_positions(fit.gene_names, genes)
     axes = canvas.panels(ax, len(positions), (3.6, 2.6))
@@ -74,7 +74,8 @@ def ouija_consistency(
         corners = start + size * np.array([[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]])
         ax.plot(*corners, color="black", linewidth=1.5)
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
-        ax.text(start + size, start, str(state), ha="right", va="top", bbox=box, fontsize="small")
+        middle = start + size / 2
+        ax.text(middle, middle, str(state), ha="center", va="center", bbox=box, fontsize="small")
     ax.set(xlabel="Cells in order of pseudotime", ylabel="Cells in order of pseudotime")
     ax.set(xlim=(0, n), ylim=(n, 0), title=f"{len(sizes)} state{'s' * (len(sizes) > 1)}")
     ax.locator_params(nbins=5)

@@ -105,13 +105,14 @@ def null_distribution(
     axes = canvas.panels(ax, len(rows), (5, 3.8))
     for panel, row in zip(axes, rows, strict=True):
         fit = result.table.iloc[row]
-        _draw_null(panel, result.null_statistics[row], fit["statistic"], fit["pvalue"])
+        _draw_null(panel, result.null_statistics[row], fit)
         where = f", {sources.lineage_label(fit['lineage'])}" if len(result.lineages) > 1 else ""
         panel.set_title(canvas.text(fit.name) + where)
     return canvas.returned(axes)
 
 
-def _draw_null(ax: Any, null: Floats, statistic: float, pvalue: float) -> None:
+def _draw_null(ax: Any, null: Floats, fit: Any) -> None:
+    statistic, pvalue = fit["statistic"], fit["pvalue"]
     law = p_values([statistic], null[None])
     positive = null[np.isfinite(null) & (null > ZERO)]
     end = max(np.quantile(positive, 0.999) if len(positive) else 0, 1.0)
@@ -128,8 +129,9 @@ def _draw_null(ax: Any, null: Floats, statistic: float, pvalue: float) -> None:
         below = special.gammainc(law.shape.T, edges / law.scale.T)
         expected = len(null) * np.diff(law.weight[0] @ below)
         label = "fitted gamma" + (" mixture" if law.weight[0, 1] > 0 else "")
+        label += f", p_parametric = {fit['p_parametric']:.2g}"
         ax.plot((edges[1:] + edges[:-1]) / 2, expected, color=canvas.colour(0), lw=2, label=label)
-    label = f"observed {statistic:.3g}{' (off scale)' if off_scale else ''}, p = {pvalue:.2g}"
+    label = f"observed {statistic:.3g}{' (off scale)' if off_scale else ''}, pvalue = {pvalue:.2g}"
     if off_scale:
         ax.plot(end, 0.05 * heights.max(), ">", color=canvas.colour(1), clip_on=False, label=label)
     else:

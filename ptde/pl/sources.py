@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ptde import tl
 from ptde.labels import align, gene_positions, near_matches
 from ptde.ouija import Fit
 from ptde.pl.canvas import text
 from ptde.results import Result
+
+DE_KEY, OUIJA_KEY = "ptde", "ouija"
 
 
 def is_anndata(data: Any) -> bool:
@@ -28,9 +31,7 @@ def result_of(data: Any, key: str | None) -> Result:
             "Pass the result of ptde.pseudotime_de, or an AnnData after ptde.tl.pseudotime_de, "
             f"not a {type(data).__name__}."
         )
-    from ptde import tl
-
-    return tl.get_result(data) if key is None else tl.get_result(data, key=key)
+    return tl.get_result(data, key or DE_KEY)
 
 
 def fit_of(data: Any, key: str | None) -> Fit:
@@ -42,9 +43,27 @@ def fit_of(data: Any, key: str | None) -> Fit:
             "Pass the result of ptde.ouija.fit, or an AnnData after ptde.tl.ouija, "
             f"not a {type(data).__name__}."
         )
-    from ptde import tl
+    return tl.get_ouija(data, key or OUIJA_KEY)
 
-    return tl.get_ouija(data) if key is None else tl.get_ouija(data, key=key)
+
+def stored_option(adata: Any, key: str | None, name: str) -> Any:
+    """Return an argument of the stored test; None is stored as text."""
+    value = adata.uns[key or DE_KEY]["params"][name]
+    return None if isinstance(value, str) and value == "None" else value
+
+
+def stored_covariates(adata: Any, key: str | None) -> pd.DataFrame | None:
+    """Return the `obs` columns that the stored test took as covariates."""
+    stored = stored_option(adata, key, "covariates")
+    if stored is None or str(stored) in ("[]", "()"):
+        return None
+    names = np.atleast_1d(stored).tolist()
+    if not all(name in adata.obs for name in names):
+        raise ValueError(
+            f"The test's covariates ({stored}) are not columns of obs: pass them as covariates=, "
+            "or draw the curves alone with cells=False."
+        )
+    return pd.DataFrame(adata.obs[names])
 
 
 def lineage_names(known: pd.Index[Any], lineage: Any) -> list[Any]:
