@@ -80,7 +80,8 @@ def pack_genes(
 ):
     """Copy chosen genes to block × cell × lane; spare lanes repeat a gene."""
     cdef Py_ssize_t block, cell, lane, strip, n_cells = values.shape[0], lanes = blocks.shape[2]
-    cdef const Py_ssize_t[::1] genes = np.pad(chosen, (0, blocks.shape[0] * lanes - len(chosen)), "edge")
+    cdef Py_ssize_t spare = blocks.shape[0] * lanes - chosen.shape[0]
+    cdef const Py_ssize_t[::1] genes = np.pad(chosen, (0, spare), "edge")
     cdef precision y
     cdef bint found
     has_fractions[:] = False
