@@ -1,6 +1,9 @@
 """Find genes whose expression changes along single-cell pseudotime."""
 
-from ptde import ouija, tl, trajectory
+import importlib
+from typing import TYPE_CHECKING
+
+from ptde import ouija, trajectory
 from ptde._core import build_info
 from ptde.de import pseudotime_de
 from ptde.ensemble import Ensemble
@@ -8,14 +11,30 @@ from ptde.results import Result
 from ptde.simulate import simulate
 from ptde.subsampling import subsample
 
+if TYPE_CHECKING:
+    from ptde import pl, tl
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the AnnData and plotting layers when they are first used."""
+        if name in ("pl", "tl"):
+            return importlib.import_module(f"ptde.{name}")
+        raise AttributeError(f"module 'ptde' has no attribute {name!r}")
+
+
 __all__ = [
     "Ensemble",
     "Result",
     "build_info",
     "ouija",
+    "pl",
     "pseudotime_de",
     "simulate",
     "subsample",
     "tl",
     "trajectory",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,60 @@
+"""The manual's code runs, its links lead somewhere, and its indexes are complete."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import ptde
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def text(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def run(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", text(page), re.DOTALL):
+        exec(compile(block, page, "exec"), names)
+    return names
+
+
+def test_the_tutorial_finds_the_simulated_truth(tmp_path, monkeypatch):
+    pytest.importorskip("anndata")
+    pytest.importorskip("matplotlib").use("agg")
+    monkeypatch.chdir(tmp_path)
+    names = run("docs/tutorial.md")
+    pytest.importorskip("matplotlib.pyplot").close("all")
+    changing = names["data"].truth["changing"]
+    found = changing[names["hits"].index.unique()]
+    assert len(names["result"].lineages) == 2
+    assert found.mean() > 0.85 and found.sum() > 0.85 * changing.sum()
+    assert names["fit"].pseudotime.corr(names["line"].pseudotime) > 0.8
+    assert (tmp_path / "curves.png").stat().st_size
+
+
+def test_the_embedding_example_finds_genes_silently(capsys):
+    names = run("docs/embedding.md")
+    assert names["data"].truth["changing"][names["found"].index].mean() > 0.8
+    assert capsys.readouterr() == ("", "")
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES if f"(docs/{page.name})" not in text("README.md")] == []
+
+
+def test_links_lead_to_files():
+    for page in [ROOT / "README.md", *PAGES]:
+        for target in re.findall(r"\]\(([\w./-]+\.(?:md|png))", text(page)):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("module", [ptde, ptde.tl, ptde.pl, ptde.ouija, ptde.trajectory])
+def test_the_reference_has_every_public_name(module):
+    names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+    reference = text("docs/reference.md")
+    assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
