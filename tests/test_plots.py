@@ -106,6 +106,14 @@ def test_heatmap_shows_its_matrix_in_order_of_peak(plt, data, result):
         given_ax.figure.canvas.draw()
 
 
+def test_heatmap_is_dark_where_a_gene_is_silent():
+    time = np.linspace(0, 1, 5000)
+    counts = np.random.default_rng(0).poisson(50 * (time > 0.7))[:, None]
+    result = ptde.pseudotime_de(counts, time, size_factors=None, n_subsamples=0)
+    row = pl.heatmap_matrix(result, [0]).iloc[0]
+    assert row[row.index < 0.5].max() < 0.05 and row[row.index > 0.8].min() > 0.8
+
+
 def test_pvalue_plots_count_every_gene(plt, result):
     assert pl.pvalue_histogram(result).patches[0].get_data().values.sum() == 4
     heights = pl.pvalue_qq(result).collections[0].get_offsets()[:, 1]

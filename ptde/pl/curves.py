@@ -77,7 +77,7 @@ def compare_families(
 
     `data` is a list of results, or an AnnData with their `keys`. `options` go to `gene_curves`.
     """
-    fits = [(data, key) for key in keys or ()]
+    fits: list[tuple[Any, str | None]] = [(data, key) for key in keys or ()]
     if isinstance(data, list | tuple):
         fits = [(result, None) for result in data]
     if len(fits) < 2:
@@ -115,7 +115,8 @@ def _cells(
     rows = cell_rows(result, matrix)
     block = matrix.block([gene_column(result, matrix, position) for position in positions])
     table = read_covariates(covariates, matrix, np.zeros(matrix.shape[0], bool))
-    depth = np.ones(len(rows)) if result.size_factors is None else result.size_factors.to_numpy()
+    factors = result.size_factors
+    depth = np.ones(len(rows)) if factors is None else np.asarray(factors, np.float64)
     found: list[dict[Any, Cells]] = [{} for _ in positions]
     for name in names:
         time, curves = sources.cell_times(result, name), result._curves[name]
@@ -171,7 +172,7 @@ def _draw_gene(
         canvas.draw_curve(ax, curve, color, label)
     if log_link:
         # A band can be vast where a gene is silent, so it does not set the limits.
-        top = np.log1p(np.nanmax(np.concatenate([*heights, [1e-3]])))
+        top = np.log1p(np.nanmax(np.concatenate([*heights, [0]])) or 1)
         ax.set_ylim(np.expm1(-0.03 * top), np.expm1((1.05 + 0.13 * len(names)) * top))
     ax.set(title=canvas.text(result._genes[position]), xlabel="Pseudotime")
     ax.set_ylabel(

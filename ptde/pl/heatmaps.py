@@ -30,8 +30,9 @@ def heatmap_matrix(
 ) -> pd.DataFrame:
     """Return the matrix behind `heatmap`: genes in order of peak x 100 pseudotimes.
 
-    It holds the fitted log means, by default scaled to run from 0 to 1 in each gene. The genes
-    are `genes`, or those with a q-value up to `qvalue`; `n_genes` keeps the strongest.
+    It holds log(1 + fitted mean), or the Gaussian mean, by default scaled to run from 0 to 1 in
+    each gene. The genes are `genes`, or those with a q-value up to `qvalue`; `n_genes` keeps the
+    strongest.
     """
     result = sources.result_of(data, key)
     name = _one_lineage(result, lineage)
@@ -45,6 +46,9 @@ def heatmap_matrix(
         )
     fit, time = result._curves[name], np.linspace(0, 1, _N_TIMES)
     values = fit.coefficients[rows] @ fit.axis.basis(time).T
+    if fit.log_link:
+        # The log mean itself swings widely where a gene is silent, and would set the colours.
+        values = np.logaddexp(0, values)
     scaled = values - values.min(axis=1, keepdims=True)
     scaled /= scaled.max(axis=1, keepdims=True).clip(min=1e-9)
     # Many genes peak at an end: those are ordered by their centre of mass.
@@ -83,8 +87,8 @@ def heatmap(
     start, end = matrix.columns[[0, -1]]
     extent = (start, end, len(matrix) - 0.5, -0.5)
     image = ax.imshow(matrix.to_numpy(), cmap, vmin=0, vmax=1, aspect="auto", extent=extent)
-    what = "log mean" if result._curves[name].log_link else "mean"
-    canvas.colour_bar(ax, image, f"Fitted {what}, scaled by gene", bottom=0.02, height=0.42)
+    what = "log(1 + mean)" if result._curves[name].log_link else "mean"
+    canvas.colour_bar(ax, image, f"{what}, scaled by gene", bottom=0.02, height=0.42)
     _name_rows(ax, matrix.index, result.table.iloc[sources.lineage_rows(result, name)])
     ax.set(xlabel="Pseudotime", ylabel=f"{len(matrix):,} genes")
     bar = ax.inset_axes([0, 1.01, 1, 0.06], xlim=(start, end), xticks=[], yticks=[])
@@ -126,7 +130,8 @@ def _name_rows(ax: Any, names: pd.Index[Any], table: pd.DataFrame) -> None:
 
 
 def _draw_bar(bar: Any, time: Floats, labels: pd.Series[Any] | None) -> None:
-    edges = np.linspace(*bar.get_xlim(), _BAR_BINS + 1)
+    start, end = bar.get_xlim()
+    edges = np.linspace(start, end, _BAR_BINS + 1)
     title = "" if labels is None or labels.name == 0 else canvas.text(labels.name)
     used = np.isfinite(time) & (True if labels is None else labels.notna().to_numpy())
     total = np.histogram(time[used], edges)[0]

@@ -78,7 +78,7 @@ def pvalue_qq(
         ticks = [tick for tick in ticks if tick < ax.dataLim.y1 * 1.2]
         ax.set_yticks(ticks, map(str, ticks))
         ax.set(ylim=(0, ax.dataLim.y1 * 1.3), ylabel=ax.get_ylabel() + "\n(log scale above 5)")
-    canvas.legend(ax, loc="upper left")
+    canvas.legend(ax, loc="lower right")
     return ax
 
 
