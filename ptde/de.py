@@ -222,6 +222,7 @@ def pseudotime_de(
         protection=protection(held_out is not None, lineages[0].subsamples is not None),
         ensemble=ensemble,
         _genes=names,
+        _source=results.Source(matrix.gene_names, positions, data.covariates),
         _curves={
             each.name: results.lineage_curves(each.axis, part, family != "gaussian")
             for each, part in zip(lineages, parts, strict=True)

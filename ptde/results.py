@@ -59,6 +59,17 @@ class LineageCurves:
     log_link: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What plots need to find a result's genes in the counts, and put cells on their curves."""
+
+    # All genes of the counts, and where the tested ones are among them.
+    gene_names: pd.Index[Any]
+    positions: NDArray[np.intp]
+    # Float and categorical columns, with a row for each cell.
+    covariates: pd.DataFrame | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The result of `pseudotime_de`.
@@ -96,6 +107,7 @@ class Result:
     protection: str
     ensemble: Ensemble | None
     _genes: pd.Index[Any]
+    _source: Source
     _curves: dict[Any, LineageCurves]
 
     @property

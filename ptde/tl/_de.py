@@ -14,7 +14,7 @@ from ptde import de
 from ptde.counts import Positions
 from ptde.labels import gene_positions
 from ptde.lineages import Axis
-from ptde.results import LineageCurves, Result
+from ptde.results import LineageCurves, Result, Source
 from ptde.tl import _ensemble, _store
 
 _TOOL = "pseudotime_de"
@@ -60,6 +60,9 @@ def pseudotime_de(
     record = _unaligned(result) | {"params": params}
     if result.ensemble is not None:
         record["ensemble"] = _ensemble.pack(result.ensemble, adata, key_added, entries)
+    if (covariates := result._source.covariates) is not None:
+        entries["obsm"][f"{key_added}_covariates"] = _coded(covariates)
+        record["categorical"] = (covariates.dtypes == "category").to_numpy()
     return _store.write(adata, key_added, _TOOL, record, entries, copy)
 
 
@@ -94,6 +97,7 @@ def get_result(adata: Any, key: str = "ptde") -> Result:
         protection=record["protection"],
         ensemble=None if ensemble is None else _ensemble.unpack(ensemble, adata, key, names),
         _genes=wide.index,
+        _source=Source(adata.var_names, kept, _covariates(record, adata, key)),
         _curves={name: _curves(record["curves"][str(i)], rows) for i, name in enumerate(names)},
     )
 
@@ -154,6 +158,20 @@ def _unaligned(result: Result) -> dict[str, Any]:
     if (null := result.null_statistics) is not None:
         record["null_statistics"] = null.reshape(len(names), len(result._genes), null.shape[1])
     return record
+
+
+def _coded(covariates: pd.DataFrame) -> NDArray[np.float64]:
+    """Number the levels, since h5ad cannot store every kind of label."""
+    columns = [c.cat.codes if c.dtype == "category" else c for _, c in covariates.items()]
+    return np.column_stack(columns).astype(np.float64)
+
+
+def _covariates(record: Mapping[str, Any], adata: Any, key: str) -> pd.DataFrame | None:
+    if "categorical" not in record:
+        return None
+    values = np.asarray(_store.entry(adata, "obsm", f"{key}_covariates"))
+    kinds = dict.fromkeys(np.flatnonzero(record["categorical"]), "category")
+    return pd.DataFrame(values, adata.obs_names).astype(kinds)
 
 
 def _long_table(
