@@ -65,20 +65,19 @@ def gap(ax):
 
 
 def test_cells_lie_on_the_curve_whatever_their_depth_and_donor(plt, data, result):
-    ax = pl.gene_curves(result, NAMES[1], counts=data[0].iloc[::-1], covariates=data[3])
+    ax = pl.gene_curves(result, NAMES[1], counts=data[0].iloc[::-1])
     difference, curve = gap(ax)
     # Poisson noise at means of 20 and more is about 0.2; depth alone would add 0.5.
     assert np.std(difference / curve) < 0.25
     assert abs(np.mean(difference / curve)) < 0.03
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), result.curves(genes=NAMES[1])["mean"])
     assert "size factor" in ax.get_ylabel() and "reference" in ax.get_ylabel()
-    assert "covariates=" in pl.gene_curves(result, NAMES[1], counts=data[0]).get_ylabel()
 
 
 def test_gaussian_cells_have_covariates_subtracted(plt, data):
     values = np.log(data[0].div(data[2], axis=0) + 0.5) - 5
     result = run((values, *data[1:]), family="gaussian", size_factors=None, n_subsamples=0)
-    ax = pl.gene_curves(result, NAMES[0], counts=values, covariates=data[3])
+    ax = pl.gene_curves(result, NAMES[0], counts=values)
     assert ax.get_yscale() == "linear"
     assert abs(gap(ax)[0].mean()) < 0.01 and gap(ax)[0].std() < 0.3
 
@@ -156,16 +155,66 @@ def test_a_saved_anndata_plots_as_its_result_does(plt, data, result, tmp_path):
     counts, time, depth, donor = data
     adata = anndata.AnnData(np.log1p(counts), pd.DataFrame({"t": time, "donor": donor}))
     adata.layers["counts"] = counts.to_numpy()
-    options = {"size_factors": depth, "covariates": ["donor"], "n_subsamples": 0}
+    options = {"size_factors": depth, "covariates": donor, "n_subsamples": 0}
     ptde.tl.pseudotime_de(adata, "t", layer="counts", key_added="de", **options)
     adata.write_h5ad(tmp_path / "a.h5ad")
     adata = anndata.read_h5ad(tmp_path / "a.h5ad")
-    direct = pl.gene_curves(result, NAMES[0], counts=counts, covariates=donor)
+    direct = pl.gene_curves(result, NAMES[0], counts=counts)
     np.testing.assert_allclose(gap(pl.gene_curves(adata, NAMES[0], key="de")), gap(direct))
     assert len(gap(pl.gene_curves(adata[:100], NAMES[0], key="de"))[0]) == 100
     assert pl.heatmap(adata, NAMES, key="de", annotation="donor").child_axes[1].get_legend()
     with pytest.raises(ValueError, match=r"Did you mean|The names are"):
         pl.heatmap(adata)
+
+
+def test_saved_covariates_of_any_kind_follow_their_cells(plt, data, tmp_path):
+    anndata = pytest.importorskip("anndata")
+    counts, time, depth, donor = data
+    covariates = pd.DataFrame({"a/b": donor.astype(object).replace("1", 1), 2: np.log(depth)})
+    options = {"size_factors": None, "covariates": covariates.iloc[5:], "n_subsamples": 0}
+    time = time.iloc[5:].reindex(time.index)
+    adata = anndata.AnnData(counts)
+    ptde.tl.pseudotime_de(adata, time, **options)
+    adata[::-1].copy().write_h5ad(tmp_path / "a.h5ad")
+    saved = pl.gene_curves(anndata.read_h5ad(tmp_path / "a.h5ad"), NAMES[0])
+    direct = pl.gene_curves(run(data, time, **options), NAMES[0], counts=counts)
+    np.testing.assert_allclose(np.sort(gap(saved)[0]), np.sort(gap(direct)[0]), atol=1e-6)
+    assert np.std(np.divide(*gap(saved))) < 0.25
+
+
+@pytest.mark.filterwarnings("ignore:.*names are not unique")
+@pytest.mark.parametrize("genes", [[2], [2, 0], [3, 1, 2]])
+def test_each_copy_of_a_name_is_drawn_with_its_own_cells(plt, data, genes):
+    anndata = pytest.importorskip("anndata")
+    counts, time = data[0].set_axis(["twin", "other", "twin", "twin"], axis=1), data[1]
+    options = {"genes": genes, "size_factors": None, "n_subsamples": 0}
+    adata = ptde.tl.pseudotime_de(anndata.AnnData(counts), time, copy=True, **options)
+    result, every = ptde.pseudotime_de(counts, time, **options), [True] * len(genes)
+    for axes in (
+        pl.gene_curves(result, every, counts=counts),
+        pl.gene_curves(adata, every),
+        pl.gene_curves(adata[:, ::-1], every),
+    ):
+        totals = [ax.collections[0].get_offsets()[:, 1].sum() for ax in np.ravel(axes)]
+        assert totals == counts.iloc[:, genes].sum().tolist()
+
+
+@pytest.mark.filterwarnings("ignore::ptde.ouija.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "draw", [pl.ouija_curves, pl.ouija_times, pl.ouija_consistency, pl.ouija_traces]
+)
+def test_a_saved_anndata_plots_as_its_ouija_fit_does(plt, fit, tmp_path, draw):
+    anndata = pytest.importorskip("anndata")
+    adata = anndata.AnnData(pd.DataFrame(fit.values, fit.cell_names.astype(str), NAMES))
+    with pytest.raises(ValueError, match=r"Run ptde\.tl\.ouija first"):
+        draw(adata)
+    ptde.tl.ouija(adata, key_added="fit", n_chains=2, n_draws=20, n_warmup=50, n_threads=1)
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    saved, direct = (
+        [line.get_xydata() for ax in np.ravel(axes) for line in ax.lines]
+        for axes in (draw(anndata.read_h5ad(tmp_path / "a.h5ad"), key="fit"), draw(fit))
+    )
+    np.testing.assert_allclose(np.concatenate(saved), np.concatenate(direct))
 
 
 def test_ouija_plots_show_the_fit(plt, fit):

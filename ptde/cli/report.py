@@ -52,10 +52,8 @@ class _Plot(NamedTuple):
     size: tuple[float, float] = (5, 3.8)
 
 
-def de_report(
-    result: Result, counts: Any, parameters: Mapping[str, Any], *, covariates: Any = None
-) -> str:
-    """Describe a test. `counts` and `covariates` are the ones that it was given."""
+def de_report(result: Result, counts: Any, parameters: Mapping[str, Any]) -> str:
+    """Describe a test. `counts` are the ones that it was given."""
     table = result.table
     evidence = ["pvalue", "qvalue"] if result.n_subsamples else ["p_fixed"]
     columns = ["lineage", *evidence, "log2_range", "log2_change", "peak_time", "mean", "family"]
@@ -66,7 +64,7 @@ def de_report(
     status = table["status"].value_counts().rename("genes × lineages").to_frame()
     sections = {
         "Summary": _paragraph(null) + _table(_lineage_summary(result)) + _table(status),
-        "Plots": _figures(_de_plots(result, counts, covariates)),
+        "Plots": _figures(_de_plots(result, counts)),
         "Top genes": _table(top),
     }
     return _page("Differential expression along pseudotime", sections, parameters)
@@ -98,12 +96,12 @@ def _lineage_summary(result: Result) -> pd.DataFrame:
     return summary
 
 
-def _de_plots(result: Result, counts: Any, covariates: Any) -> list[_Plot]:
+def _de_plots(result: Result, counts: Any) -> list[_Plot]:
     names = list(result.lineages.index)
     plots = [
         _Plot(
             "The top genes: fitted means with 95% bands, cells, and bin means (circles).",
-            partial(pl.gene_curves, result, counts=counts, covariates=covariates),
+            partial(pl.gene_curves, result, counts=counts),
             len(sources.chosen_genes(result, None, names, N_TOP)),
             (3.6, 2.9),
         ),

@@ -15,8 +15,6 @@ from ptde.knots import Floats
 from ptde.labels import gene_positions, has_labels
 from ptde.results import Result
 
-# A curve further than this from its cells, in log units or in sd, was fitted with covariates.
-_NOTICED_SHIFT = 0.1
 _STEPS = 25
 _N_BINS, _CELLS_PER_BIN = 20, 30
 
@@ -57,8 +55,8 @@ def cell_rows(result: Result, counts: Counts) -> NDArray[np.intp]:
 
 def gene_column(result: Result, counts: Counts, position: int) -> int:
     """Return where a tested gene is in the counts, telling apart copies of one name."""
-    name = result._genes[position]
-    copy = int((result._genes[:position] == name).sum())
+    name, source = result._genes[position], result._source
+    copy = int((source.gene_names[: source.positions[position]] == name).sum())
     copies = gene_positions(counts.gene_names, [name])
     return int(copies[min(copy, len(copies) - 1)])
 
@@ -66,27 +64,23 @@ def gene_column(result: Result, counts: Counts, position: int) -> int:
 def on_curve_scale(
     time: Floats, values: Floats, depth: Floats, curve: Floats, fit: Any, terms: Terms | None
 ) -> Cells:
-    """Take depth and covariates out of a gene's values; `fit` is its row of the table.
-
-    Without `terms`, only a shift that all the cells share can be taken out.
-    """
+    """Take depth and covariates out of a gene's values; `fit` is its row of the table."""
     gaussian, ones = fit["family"] == "gaussian", np.ones(len(time))
     if not np.isfinite(curve).all():
         return Cells(time, values, depth, ones, "")
     eta = curve + np.log(depth)
-    effect, note = _effects(_design(terms, len(time)), values, eta, fit), "at reference covariates"
-    if terms is None:
-        noticed = abs(effect[0]) > _NOTICED_SHIFT * (values.std() if gaussian else 1)
-        effect, note = effect * noticed, "levelled (no covariates= given)" * bool(noticed)
+    effect, note = np.zeros(len(time)), ""
+    if terms is not None:
+        effect, note = _effects(_design(terms), values, eta, fit), "at reference covariates"
     if gaussian:
         return Cells(time, values - effect, depth, ones, note)
     return Cells(time, values, depth * np.exp(effect), _kept(values, eta + effect, fit), note)
 
 
-def _design(terms: Terms | None, n: int) -> Any:
-    levels = np.zeros(n, np.intp) if terms is None else terms.levels
-    indicators = sparse.csr_array((np.ones(n), (np.arange(n), levels)))
-    if terms is None or not terms.columns.size:
+def _design(terms: Terms) -> Any:
+    n = len(terms.levels)
+    indicators = sparse.csr_array((np.ones(n), (np.arange(n), terms.levels)))
+    if not terms.columns.size:
         return indicators
     columns = terms.columns / np.abs(terms.columns).max(axis=0)
     return sparse.hstack([indicators, sparse.csr_array(columns)], format="csr")

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ptde.counts import as_counts
-from ptde.covariates import read_covariates, terms_of
+from ptde.covariates import terms_of
 from ptde.knots import Floats
 from ptde.pl import canvas, sources
 from ptde.pl.cells import Cells, cell_rows, gene_column, on_curve_scale
@@ -26,7 +26,6 @@ def gene_curves(
     *,
     counts: Any = None,
     layer: str | None = None,
-    covariates: Any = None,
     lineage: Any = None,
     cells: bool = True,
     key: str | None = None,
@@ -43,8 +42,8 @@ def gene_curves(
         A `Result`, or an AnnData and the key that `ptde.tl.pseudotime_de` stored it under.
     genes
         A panel is drawn for each; by default the top eight.
-    counts, layer, covariates
-        As they were given to the test. An AnnData passed as `data` supplies all three.
+    counts, layer
+        As they were given to the test. An AnnData passed as `data` supplies both.
     lineage
         The one lineage to draw; by default all.
     cells
@@ -58,12 +57,9 @@ def gene_curves(
     canvas.check_panels(len(positions))
     shown: list[dict[Any, Cells]] = [{} for _ in positions]
     if cells:
-        if sources.is_anndata(data):
-            if counts is None:
-                counts, layer = data, layer or sources.stored_option(data, key, "layer")
-            if covariates is None:
-                covariates = sources.stored_covariates(data, key)
-        shown = _cells(result, positions, names, counts, layer, covariates)
+        if counts is None and sources.is_anndata(data):
+            counts, layer = data, layer or sources.stored_layer(data, key)
+        shown = _cells(result, positions, names, counts, layer)
     axes = canvas.panels(ax, len(positions))
     for panel, position, points in zip(axes, positions, shown, strict=True):
         _draw_gene(panel, result, position, names, points)
@@ -105,7 +101,6 @@ def _cells(
     names: list[Any],
     counts: Any,
     layer: str | None,
-    covariates: Any,
 ) -> list[dict[Any, Cells]]:
     if counts is None:
         raise ValueError(
@@ -114,8 +109,7 @@ def _cells(
     matrix = as_counts(counts, layer)
     rows = cell_rows(result, matrix)
     block = matrix.block([gene_column(result, matrix, position) for position in positions])
-    table = read_covariates(covariates, matrix, np.zeros(matrix.shape[0], bool))
-    factors = result.size_factors
+    table, factors = result._source.covariates, result.size_factors
     depth = np.ones(len(rows)) if factors is None else np.asarray(factors, np.float64)
     found: list[dict[Any, Cells]] = [{} for _ in positions]
     for name in names:
@@ -124,7 +118,7 @@ def _cells(
         if not len(used):
             continue
         whole = len(used) == result.lineages["n_cells"][name]
-        terms = None if table is None else terms_of(table, rows[used])
+        terms = None if table is None else terms_of(table, used)
         basis = curves.axis.basis(curves.axis.from_user(time[used]).clip(0, 1))
         fits = result.table.iloc[sources.lineage_rows(result, name)[positions]]
         for i, position in enumerate(positions):
@@ -132,11 +126,9 @@ def _cells(
             if whole:
                 _check_values(values, fits.iloc[i])
             curve = basis @ curves.coefficients[position]
-            own = on_curve_scale(time[used], values, depth[used], curve, fits.iloc[i], terms)
-            if own.note and terms is None and not whole:
-                # Some of the cells can lie off the curve of all.
-                own = Cells(time[used], values, depth[used], np.ones(len(used)), "")
-            found[i][name] = own
+            found[i][name] = on_curve_scale(
+                time[used], values, depth[used], curve, fits.iloc[i], terms
+            )
     return found
 
 

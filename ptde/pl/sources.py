@@ -26,11 +26,7 @@ def result_of(data: Any, key: str | None) -> Result:
     """Return a result, or the one stored in an AnnData."""
     if isinstance(data, Result):
         return data
-    if not is_anndata(data):
-        raise TypeError(
-            "Pass the result of ptde.pseudotime_de, or an AnnData after ptde.tl.pseudotime_de, "
-            f"not a {type(data).__name__}."
-        )
+    _require_anndata(data, "pseudotime_de", "pseudotime_de")
     return tl.get_result(data, key or DE_KEY)
 
 
@@ -38,32 +34,22 @@ def fit_of(data: Any, key: str | None) -> Fit:
     """Return an Ouija fit, or the one stored in an AnnData."""
     if isinstance(data, Fit):
         return data
-    if not is_anndata(data):
-        raise TypeError(
-            "Pass the result of ptde.ouija.fit, or an AnnData after ptde.tl.ouija, "
-            f"not a {type(data).__name__}."
-        )
+    _require_anndata(data, "ouija.fit", "ouija")
     return tl.get_ouija(data, key or OUIJA_KEY)
 
 
-def stored_option(adata: Any, key: str | None, name: str) -> Any:
-    """Return an argument of the stored test; None is stored as text."""
-    value = adata.uns[key or DE_KEY]["params"][name]
-    return None if isinstance(value, str) and value == "None" else value
-
-
-def stored_covariates(adata: Any, key: str | None) -> pd.DataFrame | None:
-    """Return the `obs` columns that the stored test took as covariates."""
-    stored = stored_option(adata, key, "covariates")
-    if stored is None or str(stored) in ("[]", "()"):
-        return None
-    names = np.atleast_1d(stored).tolist()
-    if not all(name in adata.obs for name in names):
-        raise ValueError(
-            f"The test's covariates ({stored}) are not columns of obs: pass them as covariates=, "
-            "or draw the curves alone with cells=False."
+def _require_anndata(data: Any, function: str, tool: str) -> None:
+    if not is_anndata(data):
+        raise TypeError(
+            f"Pass the result of ptde.{function}, or an AnnData after ptde.tl.{tool}, "
+            f"not a {type(data).__name__}."
         )
-    return pd.DataFrame(adata.obs[names])
+
+
+def stored_layer(adata: Any, key: str | None) -> str | None:
+    """Return the layer of the stored test; None is stored as text."""
+    layer = adata.uns[key or DE_KEY]["params"]["layer"]
+    return None if layer == "None" else str(layer)
 
 
 def lineage_names(known: pd.Index[Any], lineage: Any) -> list[Any]:
