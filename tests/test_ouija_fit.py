@@ -105,6 +105,17 @@ def test_a_fit_survives_h5ad_and_pickle(data, fit, kind, tmp_path):
         ouija.Fit.from_dict(stored | {"version": 99})
 
 
+def test_columns_of_labels_may_stand_beside_the_markers(data):
+    table = data.expression
+    mixed = table.copy()
+    mixed.insert(0, "stage", "early")
+    wanted = quick(table, response=RESPONSE).draws["t"]
+    for genes in (list(table), range(1, 7)):
+        got = quick(mixed, genes=genes, response=RESPONSE).draws["t"]
+        np.testing.assert_array_equal(got, wanted)
+    assert (mixed["stage"] == "early").all()
+
+
 def test_containers_and_ways_to_say_it_agree(data):
     anndata = pytest.importorskip("anndata")
     table = data.expression
@@ -242,6 +253,7 @@ def test_a_fit_that_has_not_converged_says_so(data, fit):
         (lambda x: x.assign(gene_2=0.0), "'gene_2' is zero in every cell"),
         (lambda x: x.assign(gene_2=x.gene_2 - 1), "'gene_2' has negative"),
         (lambda x: x.assign(gene_2=np.nan), "'gene_2' has NaN"),
+        (lambda x: x.assign(stage="early"), "'stage' has .* non-numeric"),
         (lambda x: x.round(), "raw counts"),
         (lambda x: 2**x - 1, "raw counts or TPM"),
         (lambda x: x[:5], "10 to 200,000 cells"),

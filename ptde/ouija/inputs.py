@@ -24,6 +24,7 @@ _ADVICE = (
 
 def read_cells(expression: Any, pseudotime: Any, layer: str | None) -> tuple[Counts, Floats | None]:
     """Return the matrix, and any fixed time of its cells, NaN for those to leave out."""
+    expression = _without_labels(expression)
     if pseudotime is None:
         return as_counts(expression, layer), None
     matrix, table = counts_and_pseudotime(expression, pseudotime, layer)
@@ -33,6 +34,17 @@ def read_cells(expression: Any, pseudotime: Any, layer: str | None) -> tuple[Cou
     if len(np.unique(time[np.isfinite(time)])) < 2:
         raise ValueError("pseudotime needs at least two distinct finite values.")
     return matrix, time
+
+
+def _without_labels(expression: Any) -> Any:
+    """Blank a table's columns of labels, in place of dropping them, so that positions hold."""
+    if isinstance(expression, pd.DataFrame):
+        labels = np.flatnonzero([dtype.kind not in "biuf" for dtype in expression.dtypes])
+        if 0 < len(labels) < expression.shape[1]:
+            expression = expression.copy(deep=False)
+            for place in labels:
+                expression.isetitem(place, np.full(len(expression), np.nan))
+    return expression
 
 
 def check_orientation(matrix: Counts, genes: Any) -> None:
@@ -61,7 +73,7 @@ def check_markers_vary(values: Floats, genes: pd.Index[Any]) -> None:
 def check_log_expression(values: Floats, genes: pd.Index[Any]) -> None:
     """Refuse values that cannot be log expression, naming the first gene that has them."""
     faults = {
-        "NaN or infinite values": ~np.isfinite(values),
+        "NaN, infinite or non-numeric values": ~np.isfinite(values),
         "negative values, as scaled data does": values < 0,
         f"values above {_LARGEST_LOG:g}, as raw counts or TPM do": values > _LARGEST_LOG,
     }
