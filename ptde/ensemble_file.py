@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from ptde.atomic import atomic_file
 
 _FORMAT, _VERSION = "ptde.Ensemble", 1
 
@@ -29,16 +30,8 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         else:
             header["scalars"][name] = value
     arrays["header"] = np.frombuffer(json.dumps(header, default=_plain).encode(), np.uint8)
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("xb") as file:
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_file(Path(path)) as file:
+        np.savez(file, **arrays)
 
 
 def _plain(label: Any) -> Any:
