@@ -163,12 +163,20 @@ def test_bad_cell_tables(text, cause, save):
         "cell,s1,s2\na,0.5,\nNA,,1\n001,2,3\n",
         '"","cell","pseudotime.x","pseudotime.y"\n"1","a",0.5,NA\n"2","NA",NA,1\n"3","001",2,3\n',
         "subsample,cell,pseudotime\n1,a,0.5\n1,001,2\n2,NA,1\n2,001,3\n",
+        "subsample, cell, pseudotime\n1, a, 0.5\n1 ,001 ,2\n2, NA, 1\n2, 001, 3\n",
+        "subsample,cell,pseudotime,note\n1,a,0.5,x\n1,001,2,\n2,NA,1,\n2,001,3,y\n",
         '"";"id";"cell";"pseudotime"\n1;1;"a";0,5\n2;1;"001";2\n3;2;"NA";1\n4;2;"001";3\n',
     ],
 )
 def test_subsamples_wide_and_long(text, save):
     table = read_subsamples(save(text)).loc[["a", "NA", "001"]]
     np.testing.assert_array_equal(table, [[0.5, np.nan], [np.nan, 1], [2, 3]])
+
+
+@pytest.mark.parametrize("row", [",b,1", "2,,1"])
+def test_long_subsamples_refuse_a_missing_name(row, save):
+    with pytest.raises(ValueError, match="line 3 lacks its cell or subsample"):
+        read_subsamples(save(f"subsample,cell,pseudotime\n1,a,0\n{row}\n2,a,2\n"))
 
 
 def test_long_subsamples_refuse_a_repeated_cell(save):

@@ -63,7 +63,10 @@ class Grid:
                 raise ValueError(f"{path} starts with numbers: it needs a header of names.")
         side = [row[self._first - 1] for row in self._layout.sample]
         if all(map(is_number, side)) and (len(set(side)) < len(side) or "." in "".join(side)):
-            raise ValueError(f"{path}: the first column holds values, but must name the rows.")
+            raise ValueError(
+                f"{path}: the first column holds values, but must name the rows. Save it with "
+                "row names, as write.csv and to_csv do by default."
+            )
 
     def _quickly(self, block: list[str]) -> NDArray[Any] | None:
         """Parse plain rows with NumPy; None if any needs a closer look."""

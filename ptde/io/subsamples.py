@@ -23,7 +23,7 @@ def read_subsamples(path: str | Path, *, decimal: str | None = None) -> pd.DataF
     """
     layout = find_layout(Path(path))
     names = [name.casefold() for name in layout.header]
-    if names.count("pseudotime") == 1 and sum(map(bool, names)) <= 3:
+    if names.count("pseudotime") == 1 and (sum(map(bool, names)) <= 3 or "subsample" in names):
         return _widened(layout.path, _long_table(layout, names, decimal))
     grid = Grid(layout, decimal, allow_missing=True)
     values = np.concatenate(list(grid.blocks()), dtype=np.float64)
@@ -35,6 +35,7 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
     cell = [i for i, name in enumerate(names) if CELL_HEADER.fullmatch(name)]
     time = names.index("pseudotime")
     other = [i for i, name in enumerate(names) if name and i not in (*cell, time)]
+    other = [i for i in other if names[i] == "subsample"] or other
     if len(cell) != 1 or len(other) != 1:
         raise ValueError(
             f"{layout.path}: a long table needs the columns subsample, cell and pseudotime, as "
@@ -56,13 +57,17 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
                 keep_default_na=False,
                 float_precision="round_trip",
             )
-            if table.shape[1] == len(names) and not table.iloc[:, order[:2]].isin([""]).any(
-                axis=None
-            ):
+            if table.shape[1] == len(names) and all(_are_plain(table[i]) for i in order[:2]):
                 return table.iloc[:, order]
     table = layout.table().iloc[:, order]
+    if (unnamed := (table.iloc[:, :2] == "").any(axis=1)).any():
+        raise ValueError(f"{layout.path}, line {unnamed.idxmax()} lacks its cell or subsample.")
     times = Numbers(layout.path, layout.separator, decimal).parse_column(table.iloc[:, 2])
     return table.iloc[:, :2].assign(pseudotime=times)
+
+
+def _are_plain(names: pd.Series[Any]) -> bool:
+    return not names.hasnans and all(each and each == each.strip() for each in names.cat.categories)
 
 
 def _widened(path: Path, table: pd.DataFrame) -> pd.DataFrame:

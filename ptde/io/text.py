@@ -94,8 +94,6 @@ def head(path: Path) -> tuple[str, list[Row]]:
             break
     if not filled:
         raise ValueError(f"{path} is empty.")
-    if "\0" in sample[0]:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
     separator = max(_SEPARATORS, key=lambda each: _agreement(path, sample, each))
     if not _agreement(path, sample, separator) and _agreement(path, sample, " "):
         separator = " "
