@@ -143,6 +143,21 @@ def test_options_of_methods_with_extras_reach_them(monkeypatch):
     assert (seen[0].root, seen[0].n_neighbors, seen[1].umap) == (["x1"], 7, True)
 
 
+def test_options_that_leave_the_table_alone_reach_the_function(monkeypatch):
+    seen, function = {}, ptde.pseudotime_de
+    monkeypatch.setattr(ptde, "pseudotime_de", lambda *a, **k: seen.update(k) or function(*a, **k))
+    assert command(f"{GIVEN} --n-subsamples 0 --min-topology-support 0.9 --progress") == 0
+    assert (seen["min_topology_support"], seen["progress"], seen["n_threads"]) == (0.9, True, 1)
+
+
+def test_the_report_allows_for_covariates(monkeypatch):
+    pytest.importorskip("matplotlib")
+    drawn, draw = [], ptde.pl.gene_curves
+    monkeypatch.setattr(ptde.pl, "gene_curves", lambda *a, **k: drawn.append(draw(*a, **k)))
+    assert command(f"{GIVEN} --n-subsamples 0 --genes y0 --covariates donor", report=True) == 0
+    assert "at reference covariates" in drawn[0].get_ylabel()
+
+
 @pytest.mark.parametrize("form", ["wide", "long", "ensemble"])
 def test_subsamples(form):
     ensemble = ptde.Ensemble(T.to_frame(), {"t": SUBSAMPLES})

@@ -102,6 +102,17 @@ def test_options_for_running_pass_through(adata, tmp_path, capsys):
     assert_same_result(got, ptde.pseudotime_de(adata, "t", **QUICK))
 
 
+def test_options_of_a_method_take_effect(adata):
+    def sometimes_forks(counts):
+        forks = counts.obs_names[0] != adata.obs_names[0]
+        return counts.obs[["t", "u"] if forks else ["t"]]
+
+    ptde.tl.pseudotime_de(adata, ptde.trajectory.PC1(), gene_folds=3, n_subsamples=0)
+    assert adata.var["ptde_fold"].max() == 2
+    with pytest.raises(ValueError, match="min_topology_support"):
+        ptde.tl.pseudotime_de(adata, sometimes_forks, gene_folds=0, min_topology_support=1, **QUICK)
+
+
 def test_lineages_and_odd_names(adata, tmp_path):
     adata.var_names = ["a/b", "é è", "=1+1", "twin", "twin", "<script>", *adata.var_names[6:]]
     options = QUICK | {"genes": ["twin", "=1+1", "a/b", "é è", "<script>"], "keep_null": True}
