@@ -36,9 +36,13 @@ _BLOCK = 16
 CHUNK_GENES = 256
 # A chunk below this size pays more for NumPy's calls than overlapping them saves.
 _LEAST_CHUNK_GENES = 64
-# Counts or null statistics held by one chunk, and by all running chunks.
+# Counts or null statistics held by one chunk.
 _CHUNK_VALUES = 1 << 22
-_RUNNING_VALUES = 1 << 25
+# What all running chunks may hold. Threads beyond that share chunks, at no cost in memory.
+_RUNNING_BYTES = 384 << 20
+# For each value: the dense block and its copies, and the kernel's tables, which are made for
+# `_TABLED_VALUES` at a time, or for one block of genes if that is more.
+_COPY_BYTES, _TABLE_BYTES, _TABLED_VALUES = 12, 32, 1 << 20
 
 Report = Callable[[int], object]
 Work = Callable[[Report], Columns]
@@ -262,13 +266,19 @@ def plan_chunks(
     most = min(
         n_threads,
         n_genes // min(size, _LEAST_CHUNK_GENES),
-        _RUNNING_VALUES // (size * values_per_gene),
+        _RUNNING_BYTES // _chunk_bytes(size, values_per_gene),
     )
     n_workers = max(count for count in range(1, max(most, 1) + 1) if n_threads % count == 0)
     n_blocks = math.ceil(n_genes / _BLOCK)
     n_chunks = min(n_blocks, n_workers * math.ceil(n_genes / (size * n_workers)))
     edges = np.arange(1, n_chunks) * n_blocks // n_chunks * _BLOCK
     return np.split(np.arange(n_genes), edges), n_workers
+
+
+def _chunk_bytes(n_genes: int, values_per_gene: int) -> int:
+    n_values = n_genes * values_per_gene
+    tabled = min(n_values, max(_TABLED_VALUES, _BLOCK * values_per_gene))
+    return _COPY_BYTES * n_values + _TABLE_BYTES * tabled
 
 
 def _on_threads(

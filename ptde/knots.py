@@ -20,6 +20,8 @@ CROWDED = 0.75
 # Rescaled times closer than this differ by rounding alone, and count as one value.
 _RESOLUTION = 1e-9
 _LEAST_GAP = 1e-4
+# The histogram that spares a sort has this many bins between even knots.
+_BINS = 16
 # The first and last knots of a cyclic curve are one point.
 MIN_CYCLIC_KNOTS = MIN_KNOTS + 1
 
@@ -27,7 +29,9 @@ MIN_CYCLIC_KNOTS = MIN_KNOTS + 1
 def rescale(time: Floats) -> Floats:
     """Map times onto [0, 1] by their own range; equal times map to 0."""
     start = time.min()
-    return (time - start) / ((time.max() - start) or 1.0)
+    shifted: Floats = time - start
+    shifted /= (time.max() - start) or 1.0
+    return shifted
 
 
 def distinct_values(ordered: Floats) -> Floats:
@@ -89,14 +93,20 @@ class KnotRule:
 
     def place(self, time: Floats) -> tuple[Floats, str] | None:
         """Return knots for rescaled times and the placement used; None if too few differ."""
-        ordered = np.sort(time)
+        if self.placement == "quantile" or not _well_spread(time, self.count):
+            return self._place_sorted(np.sort(time))
+        if self.positions is not None:
+            return self.positions, self.placement
+        return _even_knots(self.count), "even"
+
+    def _place_sorted(self, ordered: Floats) -> tuple[Floats, str] | None:
         distinct = self.distinct(ordered)
         count = min(self.count, len(distinct))
         if count < self.least:
             return None
         if self.positions is not None and count == self.count:
             return self.positions, self.placement
-        even = np.arange(count) / (count - 1)
+        even = _even_knots(count)
         if self.placement == "even" or (
             self.placement == "auto" and _even_knots_suit(even, ordered, distinct)
         ):
@@ -104,6 +114,25 @@ class KnotRule:
         knots = np.interp(even * (len(distinct) - 1), np.arange(len(distinct)), distinct)
         knots[-1] = 1.0
         return knots, "quantile"
+
+
+def _even_knots(count: int) -> Floats:
+    return np.arange(count) / (count - 1)
+
+
+def _well_spread(time: Floats, count: int) -> bool:
+    """Tell, without a sort, that `count` even knots suit the times. False leaves it open.
+
+    Each knot must have a time nearer to it than to any other, and no interval may be crowded.
+    Both tests have a bin to spare, so that rounding plays no part.
+    """
+    n_bins, reach = _BINS * (count - 1), _BINS // 2 - 1
+    bins = np.bincount((time * n_bins).astype(np.int32), minlength=n_bins + 1).tolist()
+    bins, most = [0] * reach + bins, CROWDED * len(time)
+    return all(
+        any(bins[knot - reach : knot + reach]) and sum(bins[knot - 1 : knot + _BINS + 1]) <= most
+        for knot in range(reach, len(bins), _BINS)
+    )
 
 
 def _even_knots_suit(knots: Floats, ordered: Floats, distinct: Floats) -> bool:

@@ -13,7 +13,7 @@ from ptde import _core
 from ptde.confounding import check_terms
 from ptde.covariates import Terms, terms_of
 from ptde.knots import Floats, KnotRule, rescale
-from ptde.strata import SUBSAMPLE_FRACTION, Strata, draw_cells
+from ptde.strata import SUBSAMPLE_FRACTION, Strata, draw_cells, in_order
 
 MIN_CELLS = 10
 _POINTS_PER_INTERVAL = 40
@@ -128,14 +128,14 @@ class Lineage:
         """Return rows, and scaled times in an order that is random within each block."""
         if self.subsamples is None:
             sources = draw_cells(rng, len(self.cells), SUBSAMPLE_FRACTION, self.strata)
-            rows, time = np.sort(sources), self.time[sources]
+            rows, time = in_order(sources, len(self.cells)), self.time.take(sources)
             # Leaving cells out does not shorten a cycle.
             time = time if self.axis.cyclic else rescale(time)
         else:
-            held = self.subsamples[:, index][self.cells]
+            held = _of_cells(self.subsamples[:, index], self.cells)
             rows = np.isfinite(held).nonzero()[0]
             sources = rng.permutation(rows)
-            time = self.rule.scale(held[sources].astype(np.float64, copy=False))
+            time = self.rule.scale(held.take(sources).astype(np.float64, copy=False))
         return self._within_blocks(rows, sources, time)
 
     def _within_blocks(
@@ -147,6 +147,10 @@ class Lineage:
         return rows[blocks[rows].argsort(kind="stable")], time[
             blocks[sources].argsort(kind="stable")
         ]
+
+
+def _of_cells(column: NDArray[np.floating], cells: NDArray[np.intp]) -> NDArray[np.floating]:
+    return np.ascontiguousarray(column) if len(cells) == len(column) else column[cells]
 
 
 def make_lineage(
@@ -170,9 +174,9 @@ def make_lineage(
     if subsamples is not None:
         values = subsamples.to_numpy()
         for label, column in zip(subsamples.columns, values.T, strict=True):
-            own = column[cells]
+            own = _of_cells(column, cells)
             what = f"In lineage {name!r}, subsample {label}"
-            check_times(own[np.isfinite(own)], MIN_SUBSAMPLE_CELLS, what, rule)
+            check_times(own.compress(np.isfinite(own)), MIN_SUBSAMPLE_CELLS, what, rule)
     strata = None if data.strata is None else data.strata[cells]
     return Lineage(name, cells, time, axis, rule, values, data, strata, terms)
 
@@ -198,10 +202,13 @@ def check_times(
             f"{what} has {len(time)} cells with counts and a finite pseudotime; "
             f"it needs at least {least_cells}."
         )
-    ordered = np.sort(rule.scale(time.astype(np.float64, copy=False)))
-    n_distinct = len(rule.distinct(ordered)) - rule.cyclic
-    if n_distinct < _core.MIN_KNOTS:
-        raise ValueError(
-            f"{what} has {n_distinct} distinct pseudotime value{'s' * (n_distinct > 1)}; "
-            f"a curve needs at least {_core.MIN_KNOTS}."
-        )
+    scaled = rule.scale(time.astype(np.float64, copy=False))
+    # A few of the times nearly always settle it.
+    for some in (scaled[:: 1 + len(scaled) // 64], scaled):
+        n_distinct = len(rule.distinct(np.sort(some))) - rule.cyclic
+        if n_distinct >= _core.MIN_KNOTS:
+            return
+    raise ValueError(
+        f"{what} has {n_distinct} distinct pseudotime value{'s' * (n_distinct > 1)}; "
+        f"a curve needs at least {_core.MIN_KNOTS}."
+    )

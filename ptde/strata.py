@@ -36,3 +36,10 @@ def draw_cells(
         return order[:size]
     order = order[np.argsort(strata[order], kind="stable")]
     return rng.permutation(order[(np.arange(size) * n_cells + rng.integers(n_cells)) // size])
+
+
+def in_order(cells: Positions, n_cells: int) -> Positions:
+    """Sort different positions below `n_cells`, in linear time."""
+    drawn = np.zeros(n_cells, bool)
+    drawn[cells] = True
+    return drawn.nonzero()[0]

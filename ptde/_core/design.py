@@ -13,7 +13,9 @@ from ptde._core.spline import MAX_KNOTS, MIN_KNOTS, Array, Basis, smooth_bases
 
 _FAMILIES = {"nb": task.Family.NB, "zinb": task.Family.ZINB, "gaussian": task.Family.GAUSSIAN}
 _NO_SPLINE = Basis(np.empty((1, 4, 0)), np.empty((2, 0)), np.empty(0), np.empty(0), 0, False)
-_CELLS_WORTH_A_THREAD = 5000
+# Each design holds the GIL for a while, so threads beyond one for this many cells only wait.
+_CELLS_WORTH_A_THREAD = 2500
+_DESIGNS_PER_TASK = 8
 
 
 class Model:
@@ -93,6 +95,20 @@ def _lay_out(model: Model, draw: Draw) -> _Layout:
     return _Layout._make((*runs, knots))
 
 
+def _lay_out_all(
+    model: Model, draw: Callable[[int], Draw], count: int, n_threads: int
+) -> list[_Layout]:
+    def lay_out(numbers: range) -> list[_Layout]:
+        return [_lay_out(model, draw(b)) for b in numbers]
+
+    n_threads = min(n_threads, len(model.offset) // _CELLS_WORTH_A_THREAD)
+    if n_threads < 2:
+        return lay_out(range(count))
+    tasks = (range(count)[b : b + _DESIGNS_PER_TASK] for b in range(0, count, _DESIGNS_PER_TASK))
+    with ThreadPoolExecutor(n_threads) as pool:
+        return [layout for part in pool.map(lay_out, tasks) for layout in part]
+
+
 class Designs:
     """The designs of `count` fits. `draw(b)` gives each, and may be called from any thread."""
 
@@ -100,11 +116,7 @@ class Designs:
         self, model: Model, draw: Callable[[int], Draw], count: int, n_threads: int = 1
     ) -> None:
         self.model, self.count = model, count
-        if n_threads > 1 and len(model.offset) >= _CELLS_WORTH_A_THREAD:
-            with ThreadPoolExecutor(n_threads) as pool:
-                self.layouts = list(pool.map(lambda b: _lay_out(model, draw(b)), range(count)))
-        else:
-            self.layouts = [_lay_out(model, draw(b)) for b in range(count)]
+        self.layouts = _lay_out_all(model, draw, count, n_threads)
         self.bases = [_NO_SPLINE] * count
         sizes = np.array([len(layout.knots) for layout in self.layouts])
         self.n_smooth = int(sizes.max()) - 1 - model.cyclic if sizes.max() >= MIN_KNOTS else 0
