@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ptde import inputs, results
+from ptde import inputs, limits, results
 from ptde.checkpoint import Checkpoint, Folder
 from ptde.checks import check_finite, checked_totals, seed_from
 from ptde.cluster import Cluster
@@ -138,7 +138,10 @@ def pseudotime_de(
     else:
         matrix, times = inputs.counts_and_pseudotime(counts, pseudotime, layer)
         timed = times.notna().to_numpy().any(axis=1)
+    limits.check_run(matrix.shape, n_subsamples, gene_folds)
     positions = gene_positions(matrix.gene_names, genes)
+    n_kept = len(positions) * n_subsamples if keep_null else 0
+    limits.check_lineages(1 if callable(pseudotime) else times.shape[1], n_kept)
     size_factors = _looked_up(size_factors, matrix, family)
     if family == "gaussian":
         usable, factors, inferable = _gaussian_cells(matrix, pseudotime)
@@ -188,6 +191,7 @@ def pseudotime_de(
             progress,
             cluster,
             saved,
+            n_kept,
         )
         ensemble = infer_ensemble(matrix, counts, pseudotime, np.flatnonzero(inferable), plan)
         times = pd.DataFrame(ensemble.pseudotime)

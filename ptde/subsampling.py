@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ptde import limits
 from ptde.checkpoint import Checkpoint, Folder
 from ptde.checks import checked_totals, seed_from
 from ptde.cluster import Cluster
@@ -62,6 +63,8 @@ class Plan:
     progress: bool | None
     cluster: Cluster | None = None
     checkpoint: Checkpoint | None = None
+    # Null statistics that a test will go on to keep for each lineage.
+    n_kept_null: int = 0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fraction, Real) and 0 < self.fraction < 1):
@@ -126,12 +129,14 @@ def subsample(
             f"method must be a function or one of ptde.trajectory, not a {type(method).__name__}."
         )
     matrix = as_counts(counts, layer)
+    n_subsamples, gene_folds = subsample_count(n_subsamples, None), fold_count(gene_folds)
+    limits.check_run(matrix.shape, n_subsamples, gene_folds)
     usable = cells_with_counts(checked_totals(matrix), matrix)
     plan = Plan(
-        subsample_count(n_subsamples, None),
+        n_subsamples,
         fraction,
         stratum_codes(strata, matrix, usable),
-        fold_count(gene_folds),
+        gene_folds,
         min_topology_support,
         seed_from(rng),
         thread_count(n_threads),
@@ -157,6 +162,8 @@ def infer_ensemble(
         start = perf_counter()
         full, weights = _infer_all_cells(prepared, cells, plan.seed)
         seconds = perf_counter() - start
+    limits.check_lineages(full.shape[1], plan.n_kept_null)
+    limits.check_inferred(counts.shape[0], full.shape[1], plan.n_subsamples)
     if plan.checkpoint is not None:
         plan.checkpoint.require(
             {"the method's pseudotime of all cells": [full, weights]},
