@@ -36,6 +36,7 @@ _AGREEING_SHARE = 0.3
 _DISAGREEMENT = (0.15, 0.3)  # where trust in the stable genes starts to fall, and where it ends
 _EVIDENCE = (3.0, 6.0)  # standard errors of change at which choosing genes starts, and is in full
 _MAX_STEPS = 100
+_WORTH_PICKING = 0.4  # share of non-zeros in a dense block
 _MAX_THREADS = 4  # each holds a block, and more only wait for memory
 
 
@@ -157,15 +158,25 @@ def _sweep(
 def _canonical(block: Any) -> scipy.sparse.csr_array:
     """Return float64 CSR with each row in gene order, without writing to `block`."""
     if isinstance(block, np.ndarray):
-        places = np.flatnonzero(block != 0)
-        ends = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
-        values = block.ravel()[places].astype(np.float64)
-        return scipy.sparse.csr_array((values, places % block.shape[1], ends), shape=block.shape)
+        return _from_dense(block)
     if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()
     values = block.data.astype(np.float64, copy=False)
     return scipy.sparse.csr_array((values, block.indices, block.indptr), shape=block.shape)
+
+
+def _from_dense(block: NDArray[Any]) -> scipy.sparse.csr_array:
+    """Zeros change no sum, so they stay where picking out the rest would cost more."""
+    n_cells, n_genes = block.shape
+    values, ends = block.ravel(), np.arange(n_cells + 1) * n_genes
+    seen = values != 0
+    if np.count_nonzero(seen) > _WORTH_PICKING * len(values):
+        genes = np.tile(np.arange(n_genes), n_cells)
+    else:
+        places = np.flatnonzero(seen)
+        values, genes, ends = values[places], places % n_genes, np.searchsorted(places, ends)
+    return scipy.sparse.csr_array((values.astype(np.float64), genes, ends), shape=block.shape)
 
 
 def _sum_pools(counts: Counts, pool_of_cell: Ints, n_pools: int, n_threads: int) -> Floats:
@@ -290,8 +301,9 @@ def _stable_precisions(profiles: Floats, effective: Floats) -> Floats:
     consensus, stable = _trimmed_consensus(profiles, effective)
     u = _deviations(profiles, consensus)
     centre, spread = _moments(u, (1 - stable) * effective)
+    precise = np.flatnonzero(effective >= np.median(effective))
     for _ in range(_MAX_STEPS):
-        variance = 1 / effective + _slack(u, effective)
+        variance = 1 / effective + _slack(u, effective, precise)
         stable, centre, spread = _mixture_step(u, variance, stable, centre, spread)
         previous, consensus = consensus, _consensus(profiles, stable / variance)
         u = _deviations(profiles, consensus)
@@ -326,12 +338,12 @@ def _excess(u: Floats, effective: Floats) -> Floats:
     return np.einsum("bg,bg->g", u, u) - (len(u) - 1) / effective
 
 
-def _slack(u: Floats, effective: Floats) -> float:
+def _slack(u: Floats, effective: Floats, precise: Ints) -> float:
     """Return the variance to allow beyond noise so that enough of the precise genes are stable.
 
     It is zero unless nearly every gene changes a little, as happens with very many cells.
     """
-    excess = _excess(u, effective)[effective >= np.median(effective)]
+    excess = _excess(u, effective)[precise]
     return max(0.0, float(np.quantile(excess, _MIN_STABLE_SHARE))) / (len(u) - 1)
 
 
