@@ -14,6 +14,7 @@ import pandas as pd
 import workloads
 
 from ptde import _core
+from ptde.inputs import MIN_SUBSAMPLES
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,12 @@ def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> l
 
 
 def save(name: str, count: int, folder: Path) -> None:
+    write(workloads.timed(name, count / workloads.GENES[name]), count, folder)
+
+
+def write(workload: workloads.Workload, count: int, folder: Path) -> None:
     """Write fit i as the workload's gene i on its permuted subsample i."""
-    workload = workloads.timed(name, count / workloads.GENES[name])
-    batches = record(workload, max(count, 100), n_threads=1, progress=False)
+    batches = record(workload, max(count, MIN_SUBSAMPLES), n_threads=1, progress=False)
     family = workload.model.get("family", "nb")
     batch = next(batch for batch in batches if batch.model.family == family)
     draws, model = batch.draws[:count], batch.model

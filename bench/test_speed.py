@@ -4,6 +4,7 @@
     pytest bench -k lps            one workload: lps, paul or sparse
     pytest bench -k model          the other families, cyclic curves and covariates
     pytest bench -k "not plain"    without one vector build
+    pytest bench -k "not gam"      without one of gam, bam_exact, bam_discrete or two_threads
     pytest bench --share 0.05      a quick look, on a twentieth of the genes
 
 Each measurement has a process of its own, and starts once that has loaded its data.
@@ -108,13 +109,17 @@ def time_ptde(measure, reports, share, workload):
     return run
 
 
-@pytest.mark.parametrize("function", MGCV_FUNCTIONS)
+@pytest.mark.parametrize("function", MGCV_FUNCTIONS, ids=["gam", "bam_exact", "bam_discrete"])
 @every_workload
 def test_mgcv(time_mgcv, function):
     time_mgcv(function)
 
 
-@pytest.mark.parametrize(("build", "threads"), [(build, 1) for build in BUILDS] + [(BUILDS[0], 2)])
+@pytest.mark.parametrize(
+    ("build", "threads"),
+    [(build, 1) for build in BUILDS] + [(BUILDS[0], 2)],
+    ids=[*BUILDS, "two_threads"],
+)
 @every_workload
 def test_ptde(time_ptde, reports, workload, build, threads):
     report = time_ptde(build, threads)

@@ -52,9 +52,12 @@ succeeds <- function(fitter, i, data = cells[[i]]) {
   !inherits(result, "try-error")
 }
 seconds <- function(fitter) {
+  held <- sum(gc(reset = TRUE)[, 2])
   used <- system.time(done <- sapply(seq_along(cells), succeeds, fitter = fitter), gcFirst = FALSE)
   cpu <- used[["user.self"]] + used[["sys.self"]]
-  c(cpu = if (any(done)) cpu else NA, wall = used[["elapsed"]])
+  heap <- gc()
+  extra <- sum(heap[, ncol(heap)]) - held
+  c(cpu = if (any(done)) cpu else NA, wall = used[["elapsed"]], extra = extra)
 }
 
 # R loads and compiles code on its first two calls.
@@ -66,7 +69,10 @@ used <- sapply(chosen, seconds)
 best <- which.min(used["cpu", ])
 stopifnot("every fit failed" = length(best) == 1)
 cat(sprintf(
-  '{"function": "%s", "fits": %d, "cpu_seconds": %f, "wall_seconds": %f, "version": "%s"}\n',
-  names(chosen)[best], length(cells), used["cpu", best], used["wall", best],
+  paste(
+    '{"function": "%s", "fits": %d, "cpu_seconds": %f, "wall_seconds": %f,',
+    '"extra_megabytes": %f, "version": "%s"}\n'
+  ),
+  names(chosen)[best], length(cells), used["cpu", best], used["wall", best], used["extra", best],
   packageDescription("mgcv")$Version
 ))

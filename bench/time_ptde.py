@@ -7,25 +7,22 @@ import hashlib
 import json
 import resource
 import sys
-import time
 
 import workloads
+from measuring import clocked
 
 
 def main(name: str, share: float, n_threads: int) -> None:
     workload = workloads.timed(name, share)
     print("ready", flush=True)
     input()
-    cpu, wall = time.process_time(), time.perf_counter()
-    table = workload.run(n_threads=n_threads, progress=False).table
-    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    table, cost = clocked(lambda: workload.run(n_threads=n_threads, progress=False).table)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report = {
         "cells": workload.counts.shape[0],
         "genes": len(table),
         "fits": int((table["status"] == "ok").sum()) * workloads.N_SUBSAMPLES,
-        "cpu_seconds": cpu,
-        "wall_seconds": wall,
+        **cost,
         "peak_megabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
         "digest": hashlib.sha256(table.to_csv().encode()).hexdigest(),
     }

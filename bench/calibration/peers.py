@@ -8,8 +8,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from time import process_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,12 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Outcome(NamedTuple):
-    """A p-value for each gene, and the CPU time of the peer's calls, without its imports."""
+    """A p-value for each gene, and the cost of the peer's calls, without its imports."""
 
     pvalues: np.ndarray
     cpu_seconds: float
+    wall_seconds: float
+    extra_megabytes: float
 
 
 def run(
@@ -45,14 +47,15 @@ def run(
         source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(source, counts=counts, time=time, genes=genes, **arrays)
         command = [python, __file__, peer, source, target]
-        done = subprocess.run(command, env=os.environ | _ONE_THREAD, capture_output=True, text=True)
+        environment = os.environ | _ONE_THREAD | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{peer} failed:\n{done.stderr[-2000:]}")
         with np.load(target) as saved:
-            return Outcome(saved["pvalues"], float(saved["cpu_seconds"]))
+            return Outcome(saved["pvalues"], *(float(saved[n]) for n in Outcome._fields[1:]))
 
 
-def _tradeseq(adata: Any, inputs: Any) -> Outcome:
+def _tradeseq(adata: Any, inputs: Any) -> Callable[[], Any]:
     import tradeseq
 
     adata.layers["counts"] = adata.X
@@ -60,14 +63,16 @@ def _tradeseq(adata: Any, inputs: Any) -> Outcome:
     adata.obsm["cell_weights"] = ones = np.ones((adata.n_obs, 1))
     terms = np.column_stack([ones, inputs["covariates"]]) if "covariates" in inputs else None
     genes = list(adata.var_names[inputs["genes"]])
-    start = process_time()
-    tradeseq.fit_gam(adata, genes=genes, U=terms, verbose=False)
-    # The default, Cholesky, gives no p-value for many genes.
-    pvalues = tradeseq.association_test(adata, inverse="eigen").loc[genes, "pvalue"]
-    return Outcome(pvalues.to_numpy(float), process_time() - start)
+
+    def test() -> Any:
+        tradeseq.fit_gam(adata, genes=genes, U=terms, verbose=False)
+        # The default, Cholesky, gives no p-value for many genes.
+        return tradeseq.association_test(adata, inverse="eigen").loc[genes, "pvalue"]
+
+    return test
 
 
-def _pseudotimede(adata: Any, inputs: Any) -> Outcome:
+def _pseudotimede(adata: Any, inputs: Any) -> Callable[[], Any]:
     import pseudotimede_py as peer
     import torch
     from scipy.stats import chi2
@@ -75,14 +80,16 @@ def _pseudotimede(adata: Any, inputs: Any) -> Outcome:
     torch.manual_seed(0)
     genes = list(adata.var_names[inputs["genes"]])
     time = pd.Series(inputs["time"], adata.obs_names)
-    start = process_time()
-    observed = peer.fit_likelihood_improvement(adata, time, genes, device="cpu")["statistic"]
-    if "subsamples" not in inputs:
-        return Outcome(chi2.sf(observed, 5), process_time() - start)
-    replicates = [pd.Series(column, time.index).dropna() for column in inputs["subsamples"].T]
-    null = peer.run_null_fits(adata, replicates, genes, device="cpu")
-    pvalues = peer.summarize_calibration(observed, null)["p_empirical"]
-    return Outcome(pvalues.to_numpy(float), process_time() - start)
+
+    def test() -> Any:
+        observed = peer.fit_likelihood_improvement(adata, time, genes, device="cpu")["statistic"]
+        if "subsamples" not in inputs:
+            return chi2.sf(observed, 5)
+        replicates = [pd.Series(column, time.index).dropna() for column in inputs["subsamples"].T]
+        null = peer.run_null_fits(adata, replicates, genes, device="cpu")
+        return peer.summarize_calibration(observed, null)["p_empirical"]
+
+    return test
 
 
 PEERS = {"tradeseq": _tradeseq, "pseudotimede-py": _pseudotimede}
@@ -90,10 +97,11 @@ PEERS = {"tradeseq": _tradeseq, "pseudotimede-py": _pseudotimede}
 
 def _serve(peer: str, source: str, target: str) -> None:
     from anndata import AnnData
+    from measuring import clocked
 
     with np.load(source) as inputs:
-        outcome = PEERS[peer](AnnData(inputs["counts"].astype(float)), inputs)
-    np.savez(target, **outcome._asdict())
+        pvalues, cost = clocked(PEERS[peer](AnnData(inputs["counts"].astype(float)), inputs))
+    np.savez(target, pvalues=np.asarray(pvalues, float), **cost)
 
 
 if __name__ == "__main__":
