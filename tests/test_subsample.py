@@ -220,7 +220,7 @@ def test_workers_change_nothing_and_have_one_blas_thread(pool, monkeypatch):
     use_pool(pool, monkeypatch)
 
     def method(part):
-        assert all(library["num_threads"] == 1 for library in threadpool_info())
+        assert [pool for pool in threadpool_info() if pool["num_threads"] != 1] == []
         if int(part.to_numpy().sum()) % 5 == 0 and len(part) < 200:
             raise RuntimeError
         values = np.log1p(part.to_numpy())
