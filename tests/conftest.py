@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,3 +13,11 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the public data in ../shared, which is not part of the repository")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_works():
+    """A shell starts background jobs with Ctrl-C ignored, and child processes inherit that."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

@@ -204,13 +204,8 @@ def test_ctrl_c_or_a_crash_ends_the_processes(pool, error, monkeypatch, tmp_path
             clock.sleep(600)
         return np.arange(len(part))
 
-    # A shell starts background jobs with Ctrl-C ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(error, match="crashed" if error is RuntimeError else None):
-            subsample(COUNTS, method, n_subsamples=1000, n_threads=2)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(error, match="crashed" if error is RuntimeError else None):
+        subsample(COUNTS, method, n_subsamples=1000, n_threads=2)
     for child in set(multiprocessing.active_children()) - before:
         assert multiprocessing.connection.wait([child.sentinel], timeout=60)
 
