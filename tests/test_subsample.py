@@ -215,7 +215,9 @@ def test_workers_change_nothing_and_have_one_blas_thread(pool, monkeypatch):
     use_pool(pool, monkeypatch)
 
     def method(part):
-        assert [pool for pool in threadpool_info() if pool["num_threads"] != 1] == []
+        # SciPy's Matrix Market reader registers a pool too, once it is loaded.
+        pools = [pool for pool in threadpool_info() if pool["user_api"] in ("blas", "openmp")]
+        assert [pool for pool in pools if pool["num_threads"] != 1] == []
         if int(part.to_numpy().sum()) % 5 == 0 and len(part) < 200:
             raise RuntimeError
         values = np.log1p(part.to_numpy())
