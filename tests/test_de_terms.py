@@ -206,3 +206,13 @@ def test_an_ensembles_weights_are_used_only_on_request():
     weighted = fit(time=ensemble, weights=True).table
     assert_same(weighted, fit(time=ensemble, weights=ensemble.weights).table)
     assert not np.allclose(weighted["statistic"], plain["statistic"])
+
+
+@pytest.mark.parametrize("family", ["nb", "zinb"])
+def test_a_gene_that_the_first_donor_lacks_has_the_next_donors_curve(family):
+    values = COUNTS.iloc[:, :2].mul(DONOR != "a", axis=0)
+    curves = [
+        run(values, TIME, covariates=donor, family=family, size_factors=None).curves()
+        for donor in (DONOR, DONOR.replace("a", "z"))
+    ]
+    assert_allclose(curves[0][["mean", "se"]], curves[1][["mean", "se"]], rtol=1e-2)

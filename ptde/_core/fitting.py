@@ -30,7 +30,7 @@ class Fit:
     criterion: Array  # the REML criterion, up to a constant
     smoothing: Array  # 1/λ
     fixed_statistics: Array  # the statistic of p_fixed, with each sign of its last term
-    coefficients: Array  # η at the knots: no offset, the first level, covariates at zero
+    coefficients: Array  # η at the knots: no offset or covariates, the first level with counts
     covariance: Array
     converged: NDArray[np.bool_]
 
@@ -76,12 +76,12 @@ def _curves(records: Array, designs: Designs) -> tuple[Array, Array]:
     model, at_knots = designs.model, designs.bases[0].at_knots
     x = np.column_stack([np.tile(-model.centre / model.spread, (len(at_knots), 1)), at_knots])
     p = x.shape[1]
-    intercepts, beta, covariance, centre, rest = np.split(
+    _, beta, covariance, centre, rest = np.split(
         records[:, Field.COEFFICIENTS :], np.cumsum([model.n_levels, p, p * p, p]), axis=1
     )
     centred = x - centre[:, None]
     return (
-        intercepts[:, :1] + (x * beta[:, None]).sum(axis=2),
+        rest[:, 1:2] + (x * beta[:, None]).sum(axis=2),
         rest[:, :1, None] + centred @ covariance.reshape(-1, p, p) @ centred.mT,
     )
 

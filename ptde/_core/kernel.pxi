@@ -91,6 +91,17 @@ cdef void begin(State* s) noexcept nogil:
     start_flat(s, less(splat(0), splat(1)))
 
 
+cdef vec at_reference(const State* s, const vec* by_level, int stride) noexcept nogil:
+    """The entry of the first level that has information; one with only zeros has none."""
+    cdef vec entry = by_level[0]
+    cdef mask informed
+    cdef int level
+    for level in range(s.cells.n_levels - 1, -1, -1):
+        informed = less(splat(1e-3), s.information.level[level])
+        entry = where(informed, by_level[level * stride], entry)
+    return entry
+
+
 cdef void report(State* s, vec rank, vec noise) noexcept nogil:
     cdef const vec* penalised = s.beta + s.n_free
     cdef vec penalty = dot(penalised, penalised, s.design.n_penalised) / (s.tau * noise + tiny())
@@ -118,8 +129,9 @@ cdef void report(State* s, vec rank, vec noise) noexcept nogil:
     for j in range(s.p * s.p):
         field = write(s, field, s.covariance[j] * noise)
     for j in range(s.p):
-        field = write(s, field, s.centre[j])
-    write(s, field, s.level_variance[0] * noise)
+        field = write(s, field, at_reference(s, s.centre + j, s.p))
+    field = write(s, field, at_reference(s, s.level_variance, 1) * noise)
+    write(s, field, at_reference(s, s.intercept, 1))
 
 
 cdef vec conclude(State* s) noexcept nogil:

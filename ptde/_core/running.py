@@ -71,7 +71,7 @@ class Packed:
         """Records of every fit, as chosen gene × design × field. Given some, fill in failures."""
         if records is None:
             p = len(designs.model.columns) + designs.n_smooth
-            size = Field.COEFFICIENTS + designs.model.n_levels + (p + 1) ** 2
+            size = Field.COEFFICIENTS + designs.model.n_levels + (p + 1) ** 2 + 1
             shape = (len(self.chosen), designs.count, 1 if control.output == Output.BRIEF else size)
             records = np.full(shape, np.nan)
         job = batch.Batch(

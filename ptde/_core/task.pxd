@@ -38,8 +38,8 @@ cpdef enum Field:
     DROPOUT_SLOPE
     MEAN
     PASSES
-    # Then the intercepts; β; its covariance; the first level's weighted mean of x, and the
-    # variance of η there.
+    # Then the intercepts; β; its covariance; and for the reference level, the weighted mean of x,
+    # the variance of η there, and the intercept.
     COEFFICIENTS
 
 cpdef enum Size:
