@@ -29,7 +29,7 @@ def embed_all(counts, **options):
 
 
 def simulated(*shape, **options):
-    return ptde.simulate(*shape, **options).counts.to_numpy()
+    return ptde.simulate(*shape, **options).counts.to_numpy(copy=True)
 
 
 def some(n, share, seed=0):

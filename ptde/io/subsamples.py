@@ -45,7 +45,7 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
     if layout.separator in ",\t" and not layout.margin and decimal != ",":
         # Such files run to millions of rows. One that is not plain gets the careful reader.
         missing: Any = {time: sorted(MISSING)}
-        types: Any = {cell[0]: "category", other[0]: "category", time: np.float64}
+        types: Any = {cell[0]: str, other[0]: str, time: np.float64}
         with suppress(ValueError):
             table = pd.read_csv(
                 layout.path,
@@ -55,7 +55,6 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
                 dtype=types,
                 na_values=missing,
                 keep_default_na=False,
-                float_precision="round_trip",
             )
             if table.shape[1] == len(names) and all(_are_plain(table[i]) for i in order[:2]):
                 return table.iloc[:, order]
@@ -67,7 +66,7 @@ def _long_table(layout: Layout, names: list[str], decimal: str | None) -> pd.Dat
 
 
 def _are_plain(names: pd.Series[Any]) -> bool:
-    return not names.hasnans and all(each and each == each.strip() for each in names.cat.categories)
+    return not names.hasnans and all(each and each == each.strip() for each in names.unique())
 
 
 def _widened(path: Path, table: pd.DataFrame) -> pd.DataFrame:
