@@ -14,13 +14,23 @@ def negative_binomial(rng, mean, size=None):
 
 def standard(n_cells=500, n_genes=200):
     """Uniform pseudotime and NB genes (theta 2, mean 5), of which the first twenty change."""
-    rng = np.random.default_rng(0)
-    time = rng.uniform(size=n_cells)
-    mean = np.full((n_cells, n_genes), 5.0)
-    mean[:, :N_CHANGING] *= np.exp(np.outer(time - 0.5, np.resize([1.5, -1.5], N_CHANGING)))
+    data = ptde.simulate(
+        n_cells,
+        n_genes,
+        changing=N_CHANGING / n_genes,
+        shapes="monotone",
+        log2_effect=1.5 / np.log(2),
+        mean_sd=0,
+        depth_sd=0,
+    )
+    # The changing genes rise and fall in turn.
+    effect = data.truth["log2_effect"].to_numpy()
+    pairs = np.column_stack([np.flatnonzero(effect > 0), np.flatnonzero(effect < 0)])
+    counts = data.counts.to_numpy()[:, np.r_[pairs.ravel(), np.flatnonzero(effect == 0)]]
+    time = data.pseudotime.to_numpy()[:, 0]
     cells = [f"cell{i}" for i in range(n_cells)]
     genes = [f"gene{i}" for i in range(n_genes)]
-    return pd.DataFrame(negative_binomial(rng, mean), cells, genes), pd.Series(time, cells)
+    return pd.DataFrame(counts, cells, genes), pd.Series(time, cells)
 
 
 def subsamples_of(time, count=40):

@@ -100,9 +100,8 @@ def test_a_signal_among_crowded_cells_is_found():
 
 @pytest.mark.parametrize("n_knots", range(3, 11))
 def test_flat_genes_have_uniform_p_values_in_100_cells(n_knots):
-    rng = np.random.default_rng(n_knots)
-    counts, time = negative_binomial(rng, 5, (100, 400)), rng.uniform(size=100)
-    p = run(counts, time, n_knots=n_knots, n_subsamples=100).table["pvalue"]
+    data = ptde.simulate(100, 400, changing=0, rng=n_knots)
+    p = run(data.counts, data.pseudotime, n_knots=n_knots, n_subsamples=100).table["pvalue"]
     assert stats.kstest(p, "uniform").pvalue > 1e-3
 
 

@@ -104,7 +104,7 @@ def test_folds_remove_false_positives_without_a_trajectory():
     # Genes' p-values are correlated within a data set, so this takes several.
     shares = []
     for seed in range(5):
-        counts = np.random.default_rng(seed).negative_binomial(2, 2 / 7, (1000, 200))
+        counts = ptde.simulate(1000, 200, changing=0, mean_sd=0, depth_sd=0, rng=seed).counts
         ensemble = ptde.subsample(counts, ptde.trajectory.PC1(), n_subsamples=40, n_threads=1)
         shares.append(
             [(run(counts, ensemble, gene_folds=n).table["pvalue"] <= 0.05).mean() for n in (10, 0)]
