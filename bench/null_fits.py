@@ -28,7 +28,7 @@ class Batch:
 
 
 def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> list[Batch]:
-    make_designs, null_statistics = _core.Designs, _core.null_statistics
+    make_designs, null_fits = _core.Designs, _core.null_fits
     # By the designs' layouts, which their copies for other families share.
     draws_of: dict[int, list[Any]] = {}
     batches = []
@@ -39,13 +39,13 @@ def record(workload: workloads.Workload, n_subsamples: int, **options: Any) -> l
         draws_of[id(designs.layouts)] = draws
         return designs
 
-    def recorded_null(values: np.ndarray, designs: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        statistics = null_statistics(values, designs, *args, **kwargs)
+    def recorded_null(values: np.ndarray, designs: Any, *args: Any, **kwargs: Any) -> Any:
+        fits = null_fits(values, designs, *args, **kwargs)
         draws = draws_of[id(designs.layouts)]
-        batches.append(Batch(np.array(values), designs.model, draws, statistics.copy()))
-        return statistics
+        batches.append(Batch(np.array(values), designs.model, draws, fits.statistic.copy()))
+        return fits
 
-    with mock.patch.multiple(_core, Designs=recorded_designs, null_statistics=recorded_null):
+    with mock.patch.multiple(_core, Designs=recorded_designs, null_fits=recorded_null):
         workload.run(n_subsamples, **options)
     return batches
 

@@ -19,6 +19,7 @@ import workloads
 
 import ptde
 from ptde import _core
+from ptde.adjustment import adjusted_statistic
 from ptde.chunk import MIN_CELLS_SEEN
 from ptde.dominance import dominated
 from ptde.knots import knot_rule
@@ -56,7 +57,7 @@ def shuffled(name: str, study: str) -> tuple[Any, Any, Any]:
 
 
 def statistics(name: str, study: str, first_gene: int) -> dict[str, Any]:
-    """Genes x repeats x draws: the published null, `pvalue`'s null, and the statistics to test."""
+    """Genes x repeats x draws: each p-value's null, and the statistics to test against it."""
     values, time, factors = shuffled(name, study)
     rule = knot_rule("auto", 6, period=2 * np.pi if study == "cyclic" else None)
     lineage = make_lineage(name, time, CellData(factors > 0), rule)
@@ -67,14 +68,19 @@ def statistics(name: str, study: str, first_gene: int) -> dict[str, Any]:
     def fits(genes: Any, draw: Callable[..., _core.Draw], seed: int, count: int) -> Any:
         designs = _core.Designs(model, partial(draw, seed), N_REPEATS * count)
         own = np.ascontiguousarray(values[:, genes])
-        return _core.null_statistics(own, designs).reshape(-1, N_REPEATS, count)
+        return np.reshape(_core.null_fits(own, designs), (2, -1, N_REPEATS, count))
 
     published = fits(slice(None), lineage.null_draw, 11, N_NULL)
     null = published.copy()
     if (few := dominated(values, model)).any():
-        null[few] = fits(few, lineage.all_cell_draw, 11, N_NULL)
+        null[:, few] = fits(few, lineage.all_cell_draw, 11, N_NULL)
     tests = fits(slice(None), lineage.all_cell_draw, 12, N_TESTS)
-    return {"p_parametric": published, "pvalue": null, "tests": tests}
+    return {
+        "p_parametric": published[0],
+        "p_parametric tests": tests[0],
+        "pvalue": adjusted_statistic(*null),
+        "pvalue tests": adjusted_statistic(*tests),
+    }
 
 
 def cached(folder: Path | None, name: str, study: str, first_gene: int) -> dict[str, Any]:
@@ -128,7 +134,8 @@ def main() -> None:
     for column in ("pvalue", "p_parametric"):
         for n_null in (N_NULL, 100):
             found = {
-                k: ratios(column, d[column][..., :n_null], d["tests"]) for k, d in data.items()
+                k: ratios(column, d[column][..., :n_null], d[f"{column} tests"])
+                for k, d in data.items()
             }
             rows = {label: summary([found[key] for key in keys]) for label, keys in groups.items()}
             table = pd.DataFrame(rows, index=["tests", *LEVELS]).T

@@ -48,7 +48,7 @@ def kept_weights(counts: np.ndarray, time: np.ndarray, offset: np.ndarray, fit: 
 
 
 def null_of(counts: np.ndarray, model: Any, draws: list[Any]) -> np.ndarray:
-    return _core.null_statistics(counts, _core.Designs(model, draws.__getitem__, len(draws)))
+    return _core.null_fits(counts, _core.Designs(model, draws.__getitem__, len(draws))).statistic
 
 
 def compare(case: str, n_genes: int, n_subsamples: int, seed: int) -> pd.DataFrame:

@@ -124,11 +124,11 @@ class Checkpoint:
     def save_genes(self, lineage: int, rows: Positions, columns: Columns) -> None:
         """Save the results of some rows of one lineage's table."""
         status = columns["status"].astype(str)
-        self._write(f"genes{lineage}", {**columns, "status": status, "rows": rows})
+        self._write(f"tested{lineage}", {**columns, "status": status, "rows": rows})
 
     def saved_genes(self, lineage: int) -> Iterator[tuple[Positions, Columns]]:
         """Yield what `save_genes` was given."""
-        for piece in self._read(f"genes{lineage}"):
+        for piece in self._read(f"tested{lineage}"):
             yield piece.pop("rows"), piece | {"status": piece["status"].astype(object)}
 
     @contextmanager

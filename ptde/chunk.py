@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ptde import _core
 from ptde.curves import describe_curves
-from ptde.dominance import dominated
+from ptde.dominance import SETTLED, dominated
 from ptde.families import fit_family
 from ptde.fixed_null import log_p_fixed
 from ptde.lineages import Axis
@@ -55,8 +55,8 @@ class Comparison:
     # By the kernel's family.
     observed: dict[str, _core.Designs]
     null: dict[str, _core.Designs] | None
-    # Permutations of all the cells, which few genes need.
-    all_cells: LazyDesigns
+    # Permutations of all the cells, which few genes need: any first round, then the whole.
+    all_cells: list[LazyDesigns]
     n_subsamples: int
     keep_null: bool
 
@@ -87,23 +87,20 @@ def run_chunk(
     if on_progress:
         on_progress((len(status) - len(genes)) * comparison.n_subsamples)
     if len(genes) and comparison.null is not None:
-        added, inflated = (columns[name][genes] == 1 for name in ("counts_added", "inflated"))
-        own, statistic = _take(values, genes), columns["statistic"][genes]
-        null = _null(own, comparison.null, added, inflated, n_threads, on_progress)
-        tested = _test(statistic, null)
+        own, fits = _take(values, genes), {name: columns[name][genes] for name in HELD_OUT}
+        null = _null(own, fits, comparison.null, n_threads, on_progress)
+        tested = _test(fits, null)
         if len(few := np.flatnonzero(dominated(own, comparison.model))):
-            # Reporting no progress still lets the run be stopped.
-            poll = None if on_progress is None else lambda _: on_progress(0)
-            designs = comparison.all_cells()
-            exact = _null(_take(own, few), designs, added[few], inflated[few], n_threads, poll)
-            tested["log10_pvalue"][few] = log_pvalue(statistic[few], exact) / np.log(10)
+            fits = _rows(fits, few)
+            log_p = _on_all_cells(_take(own, few), fits, comparison, n_threads, on_progress)
+            tested["log10_pvalue"][few] = log_p / np.log(10)
         tested["pvalue"] = 10 ** tested["log10_pvalue"]
         failed = tested["n_null_failed"] > comparison.n_subsamples / 2
         status[genes[failed]] = "null fits failed"
         for name in tested.keys() - {"n_null_failed"}:
             tested[name] = np.where(failed, np.nan, tested[name])
         if comparison.keep_null:
-            tested["null"] = null
+            tested["null"] = null.statistic
         columns |= _spread(tested, genes, len(status))
     return columns
 
@@ -117,27 +114,49 @@ def fit_fold(
     return {name: columns[name] for name in ("status", *HELD_OUT) if name in columns}
 
 
-def _null(
+def _on_all_cells(
     values: NDArray[Any],
-    designs: dict[str, _core.Designs],
-    added: NDArray[np.bool_],
-    inflated: NDArray[np.bool_],
+    fits: Columns,
+    comparison: Comparison,
     n_threads: int,
     on_progress: Callable[[int], object] | None,
 ) -> NDArray[np.float64]:
+    """log `pvalue` from permutations of all the cells, in rounds."""
+    # Reporting no progress still lets the run be stopped.
+    poll = None if on_progress is None else lambda _: on_progress(0)
+    log_p, left, cap = np.empty(values.shape[1]), np.arange(values.shape[1]), 0.0
+    for designs in comparison.all_cells:
+        if len(left):
+            own = _rows(fits, left)
+            null = _null(_take(values, left), own, designs(), n_threads, poll)
+            found = log_pvalue(own["statistic"], null.statistic, ranks=(own["rank"], null.rank))
+            # The cap keeps the order: no p-value passes one that an earlier round settled.
+            log_p[left], cap = np.minimum(found, cap), np.log(SETTLED)
+            left = left[found <= cap]
+    return log_p
+
+
+def _null(
+    values: NDArray[Any],
+    fits: Columns,
+    designs: dict[str, _core.Designs],
+    n_threads: int,
+    on_progress: Callable[[int], object] | None,
+) -> _core.NullFits:
     """Refit each gene as its statistic was fitted: in the same family, with any added counts."""
     plain = next(iter(designs.values()))
-    values = with_added_counts(values, plain.model, added)
+    values = with_added_counts(values, plain.model, fits["counts_added"] == 1)
+    inflated = fits["inflated"] == 1
     if plain.model.family == "gaussian":
         # The statistic has no units, and squares must fit single precision. Powers of 2 are exact.
         values = np.ldexp(values, -np.frexp(np.ptp(values, axis=0))[1])
     if not inflated.any():
-        return _core.null_statistics(values, plain, n_threads, on_progress)
-    null = np.empty((len(inflated), plain.count))
+        return _core.null_fits(values, plain, n_threads, on_progress)
+    null = np.empty((2, len(inflated), plain.count))
     for marked, own in ((~inflated, plain), (inflated, designs["zinb"])):
         if len(genes := np.flatnonzero(marked)):
-            null[genes] = _core.null_statistics(_take(values, genes), own, n_threads, on_progress)
-    return null
+            null[:, genes] = _core.null_fits(_take(values, genes), own, n_threads, on_progress)
+    return _core.NullFits(*null)
 
 
 def _fit_observed(
@@ -197,8 +216,8 @@ def _fit(
     return columns | describe_curves(fit.coefficients, comparison.axis, family != "gaussian")
 
 
-def _test(statistic: NDArray[np.float64], null: NDArray[np.float64]) -> Columns:
-    test = p_values(statistic, null)
+def _test(fits: Columns, null: _core.NullFits) -> Columns:
+    test = p_values(fits["statistic"], null.statistic, ranks=(fits["rank"], null.rank))
     return {
         "log10_pvalue": test.log_pvalue / np.log(10),
         "p_parametric": test.p_parametric,
@@ -210,6 +229,10 @@ def _test(statistic: NDArray[np.float64], null: NDArray[np.float64]) -> Columns:
 
 def _take(values: NDArray[Any], genes: NDArray[np.intp]) -> NDArray[Any]:
     return values if len(genes) == values.shape[1] else values.take(genes, axis=1)
+
+
+def _rows(columns: Columns, genes: NDArray[np.intp]) -> Columns:
+    return {name: column[genes] for name, column in columns.items()}
 
 
 def _spread(columns: Columns, genes: NDArray[np.intp], n_genes: int) -> Columns:

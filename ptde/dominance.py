@@ -1,7 +1,8 @@
 """Genes whose fit rests on a single cell.
 
 Their statistic grows with the number of cells, so its law on 80% of them is too narrow.
-Permutations of all the cells give the right one.
+Permutations of all the cells give the right one. A few of those settle a large p-value, so only
+the genes with a small one get them all.
 """
 
 from typing import Any
@@ -13,6 +14,8 @@ from ptde import _core
 
 # The share of a gene's total, after scaling by depth, that one cell must hold.
 DOMINANT_SHARE = 0.15
+# The permutations of the first round, and the p-value above which it is the last.
+FIRST_ROUND, SETTLED = 100, 0.15
 
 
 def dominated(values: NDArray[Any], model: _core.Model) -> NDArray[np.bool_]:

@@ -25,6 +25,7 @@ from ptde.checkpoint import Checkpoint
 from ptde.chunk import Columns, Comparison, LazyDesigns, fit_fold, gather, run_chunk
 from ptde.cluster import Cluster, Shared, Task
 from ptde.counts import Counts, Positions
+from ptde.dominance import FIRST_ROUND
 from ptde.families import KERNEL_FAMILIES
 from ptde.folds import FAILED
 from ptde.lineages import Lineage
@@ -146,7 +147,10 @@ def _comparison(
     models = [lineage.model(name, size_factors) for name in KERNEL_FAMILIES[family]]
     designs = partial(_designs, models, settings.n_threads)
     null = designs(partial(lineage.null_draw, seed), count) if count else None
-    all_cells = LazyDesigns(partial(designs, partial(lineage.all_cell_draw, seed), count))
+    all_cells = [
+        LazyDesigns(partial(designs, partial(lineage.all_cell_draw, seed), size))
+        for size in sorted({min(count, FIRST_ROUND), count})
+    ]
     observed = designs(lineage.observed_draw, 1)
     return Comparison(lineage.axis, family, observed, null, all_cells, count, settings.keep_null)
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from ptde import gamma_mixture, tail
+from ptde.adjustment import adjusted_statistic
 from ptde.gamma_mixture import Floats, GammaMixture, Ints
 
 #: The fewest null statistics a gene needs. It lets ``p_empirical`` fall below 0.05.
@@ -44,18 +45,21 @@ class NullTest:
     scale: Floats
 
 
-def p_values(statistic: ArrayLike, null: ArrayLike) -> NullTest:
+def p_values(
+    statistic: ArrayLike, null: ArrayLike, *, ranks: tuple[ArrayLike, ArrayLike] | None = None
+) -> NullTest:
     """Test each gene's statistic against its row of ``null`` (genes × subsamples).
 
+    Given the ``ranks`` of the statistics and of the null, ``pvalue`` compares adjusted statistics.
     A null value that is NaN or infinite is a failed fit, and counts against the gene.
     A NaN statistic gives NaN p-values. A gene's result does not depend on the other genes.
     """
+    log_chosen = log_pvalue(statistic, null, ranks=ranks)
     statistic, ordered = _checked(statistic, null)
     n_null = ordered.shape[1]
     n_failed, n_zero = _count(np.isnan(ordered)), _count(ordered <= ZERO)
     n_positive = n_null - n_failed - n_zero
     p_empirical = _p_empirical(statistic, ordered)
-    log_chosen = _log_pvalue(statistic, ordered)
 
     law, p_null_fit = _fit_null(ordered, n_zero, n_positive)
     with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
@@ -77,23 +81,24 @@ def p_values(statistic: ArrayLike, null: ArrayLike) -> NullTest:
         )
 
 
-def log_pvalue(statistic: ArrayLike, null: ArrayLike) -> Floats:
+def log_pvalue(
+    statistic: ArrayLike, null: ArrayLike, *, ranks: tuple[ArrayLike, ArrayLike] | None = None
+) -> Floats:
     """The ``log_pvalue`` of :func:`p_values`, without the cost of the rest."""
-    return _log_pvalue(*_checked(statistic, null))
+    if ranks is not None:
+        statistic, null = map(adjusted_statistic, (statistic, null), ranks)
+    statistic, ordered = _checked(statistic, null)
+    n_zero, n_failed = _count(ordered <= ZERO), _count(np.isnan(ordered))
+    log_p = tail.log_p_value(statistic * (1 - _TIE), ordered, n_zero, n_failed)
+    rest = np.flatnonzero(np.isnan(log_p) | (statistic <= ZERO))
+    log_p[rest] = np.log(_p_empirical(statistic[rest], ordered[rest]))
+    return log_p
 
 
 def _p_empirical(statistic: Floats, ordered: Floats) -> Floats:
     n_null = ordered.shape[1]
     n_below = np.where(statistic <= ZERO, 0, _count(ordered < statistic[:, None] * (1 - _TIE)))
     return np.where(np.isnan(statistic), np.nan, (1 + n_null - n_below) / (n_null + 1))
-
-
-def _log_pvalue(statistic: Floats, ordered: Floats) -> Floats:
-    n_zero, n_failed = _count(ordered <= ZERO), _count(np.isnan(ordered))
-    log_p = tail.log_p_value(statistic * (1 - _TIE), ordered, n_zero, n_failed)
-    rest = np.flatnonzero(np.isnan(log_p) | (statistic <= ZERO))
-    log_p[rest] = np.log(_p_empirical(statistic[rest], ordered[rest]))
-    return log_p
 
 
 def _checked(statistic: ArrayLike, null: ArrayLike) -> tuple[Floats, Floats]:

@@ -13,14 +13,14 @@ from scipy import special
 from ptde.gamma_mixture import Floats, Ints
 
 # The prior, a row for each part: its weight, κ, and the shape and typical σ of a gamma law for 1/σ.
-# The first part is a well-behaved gene's nearly χ² tail. docs/p-values.md says where it is from.
+# The first part is a well-behaved gene's nearly χ²₁ tail. docs/p-values.md says where it is from.
 _WEIGHT, _POWER, _SHAPE, _SCALE = np.array(
     [
-        (0.7, 1.0, 50, 2.15),
-        (0.05, 1.0, 1, 2.0),
-        (0.08, 0.7, 3, 1.2),
-        (0.08, 0.5, 4, 0.9),
-        (0.09, 0.3, 4, 0.8),
+        (0.55, 0.9, 100, 1.5),
+        (0.33, 0.9, 8, 1.1),
+        (0.02, 1.0, 1, 2.0),
+        (0.07, 0.5, 3, 1.0),
+        (0.03, 0.25, 4, 0.8),
     ]
 ).T
 _LEAST_TAIL = 2
@@ -50,7 +50,7 @@ def log_p_value(statistic: Floats, ordered: Floats, n_zero: Ints, n_failed: Ints
 
 
 def _tail_size(n_null: int) -> int:
-    return min(n_null // 5, round(3 * n_null**0.5))
+    return min(max(n_null // 10, 4), round(3 * n_null**0.5))
 
 
 def _rank(statistic: Floats, ordered: Floats, n_zero: Ints) -> Floats:

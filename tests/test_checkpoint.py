@@ -57,7 +57,7 @@ def contents(folder):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 @pytest.mark.parametrize(
-    ("stage", "n_calls", "n_genes"), [("inferences", 41, 96), ("genes0", 1, 48)]
+    ("stage", "n_calls", "n_genes"), [("inferences", 41, 96), ("tested0", 1, 48)]
 )
 def test_a_killed_run_continues(stage, n_calls, n_genes, tmp_path, fitted):
     paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
@@ -72,13 +72,13 @@ def test_a_killed_run_continues(stage, n_calls, n_genes, tmp_path, fitted):
 
 
 def test_damaged_pieces_are_redone_and_other_files_left_alone(tmp_path, fitted, monkeypatch):
-    for name in ("notes.txt", "manifest.json", "ptde-genes0-1.npz"):
+    for name in ("notes.txt", "manifest.json", "ptde-tested0-1.npz"):
         (tmp_path / name).write_text("mine")
     others = contents(tmp_path)
     monkeypatch.setattr(engine, "CHUNK_GENES", 16)
     call = partial(run, COUNTS, np.c_[TIME, TIME**2], keep_null=True, checkpoint=tmp_path)
     first = call()
-    cut, emptied, flipped, *_ = tmp_path.glob("ptde-*-genes1-*.npz")
+    cut, emptied, flipped, *_ = tmp_path.glob("ptde-*-tested1-*.npz")
     cut.write_bytes(cut.read_bytes()[:-100])
     emptied.write_bytes(b"")
     data = bytearray(flipped.read_bytes())

@@ -53,13 +53,15 @@ def test_a_gene_does_not_feel_its_neighbours(build, seed, n_cells):
     values = rng.permutation(values, axis=1)
     observed, null = permuted(rng, offset, 1), permuted(rng, offset, 3)
     together = asdict(_core.fit(values, observed, build=build))
-    null_together = _core.null_statistics(values, null, build=build)
+    null_together = _core.null_fits(values, null, build=build).statistic
     assert together["converged"].sum() >= 12
     for gene in np.flatnonzero(together["converged"]):
         alone = values[:, [gene]]
         for name, value in asdict(_core.fit(alone, observed, build=build)).items():
             assert_array_equal(value[0], together[name][gene], err_msg=name)
-        assert_array_equal(_core.null_statistics(alone, null, build=build)[0], null_together[gene])
+        assert_array_equal(
+            _core.null_fits(alone, null, build=build).statistic[0], null_together[gene]
+        )
 
 
 @every_build
@@ -76,9 +78,9 @@ def test_stand_ins_give_the_statistics_of_the_cells(build, n_cells, spread, n_kn
     rng = np.random.default_rng(0)
     offset = rng.normal(0, spread, n_cells)
     values, designs = flat_genes(rng, offset, 32), permuted(rng, offset, 30, n_knots)
-    summarised = _core.null_statistics(values, designs, build=build)
+    summarised = _core.null_fits(values, designs, build=build).statistic
     monkeypatch.setattr(running.Packed, "tabulate", lambda *_: None)
-    exact = _core.null_statistics(values, designs, build=build)
+    exact = _core.null_fits(values, designs, build=build).statistic
     assert (summarised != exact).mean() > 0.5, "the stand-ins were not used"
     assert np.isclose(summarised, exact, rtol=0.01, atol=1e-4).mean() >= 0.99
 
@@ -93,10 +95,10 @@ def test_either_kind_of_thread_makes_each_fit_once(openmp, monkeypatch):
     rng = np.random.default_rng(0)
     offset = rng.normal(0, 0.4, 400)
     values, designs = flat_genes(rng, offset, 37), permuted(rng, offset, 20)
-    expected = _core.null_statistics(values, designs)
+    expected = _core.null_fits(values, designs).statistic
     monkeypatch.setattr(batch, "has_openmp", openmp)
     reports = []
-    assert_array_equal(_core.null_statistics(values, designs, 3, reports.append), expected)
+    assert_array_equal(_core.null_fits(values, designs, 3, reports.append).statistic, expected)
     assert sum(reports) == expected.size
 
 
@@ -123,7 +125,7 @@ def test_a_fit_that_loses_its_way_on_stand_ins_starts_again(monkeypatch):
     values = rng.poisson(3 * np.exp(offset)[:, None], (2000, 32)).astype(float)
     values[rng.choice(2000, 32), np.arange(32)] = 5e4
     designs = permuted(rng, offset, 100)
-    summarised = _core.null_statistics(values, designs)
+    summarised = _core.null_fits(values, designs).statistic
     monkeypatch.setattr(running.Packed, "tabulate", lambda *_: None)
-    exact = _core.null_statistics(values, designs)
+    exact = _core.null_fits(values, designs).statistic
     assert np.nanmax(summarised, axis=1) == pytest.approx(np.nanmax(exact, axis=1), rel=0.05)

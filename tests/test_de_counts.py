@@ -210,14 +210,14 @@ def test_it_is_an_error_if_every_gene_fails():
 
 
 def test_a_gene_whose_null_fits_fail_is_never_significant(monkeypatch):
-    real = _core.null_statistics
+    real = _core.null_fits
 
     def first_fails(*arguments):
         null = real(*arguments)
-        null[0] = np.nan
+        null.statistic[0] = np.nan
         return null
 
-    monkeypatch.setattr(_core, "null_statistics", first_fails)
+    monkeypatch.setattr(_core, "null_fits", first_fails)
     first = run(COUNTS, TIME, genes=[0, 1]).table.iloc[0]
     assert first["n_null_failed"] == 40
     assert first["status"] == "null fits failed"

@@ -55,10 +55,8 @@ def test_curves_are_for_the_first_level_and_the_mean():
 
 
 def test_a_donor_covariate_removes_a_false_trend():
-    rng = np.random.default_rng(0)
-    donor = np.arange(600) // 100
-    time = donor + rng.uniform(0, 2, 600)
-    counts = negative_binomial(rng, 5 * np.exp(rng.normal(0, 0.5, (6, 64)))[donor])
+    data = ptde.simulate(600, 64, changing=0, depth_sd=0, n_donors=6, donor_sd=1)
+    counts, time, donor = data.counts, data.pseudotime, data.donors
     assert (fit(counts, time).table["pvalue"] < 0.05).mean() > 0.8
     assert (fit(counts, time, covariates=donor).table["pvalue"] < 0.05).mean() < 0.15
 
@@ -157,10 +155,10 @@ def test_a_cyclic_ensemble_sets_the_period():
 def test_a_cyclic_method_gets_a_cyclic_curve():
     counts, hour = daily()
     circle = np.c_[np.cos(hour * np.pi / 12), np.sin(hour * np.pi / 12)]
-    result = fit(counts, ptde.trajectory.Cyclic(embedding=circle), gene_folds=0)
+    method = ptde.trajectory.Cyclic(embedding=circle)
+    result = fit(counts, method, gene_folds=0, n_subsamples=200)
     assert result.knots[0][-1] == 2 * np.pi
-    assert (result.table["p_parametric"][:2] < 1e-6).all()
-    assert (result.table["pvalue"][:2] < 0.05 / len(result.table)).all()
+    assert (result.table[["pvalue", "p_parametric"]][:2] < 1e-6).all(axis=None)
 
 
 def test_few_phases_get_few_knots():

@@ -146,11 +146,13 @@ def assert_null_fits_are_converged_fits(reference, n_draws, build=None):
         time = rng.permutation(reference.time[rows])
         draws.append(_core.Draw(rows, (time - time.min()) / np.ptp(time), reference.knots))
     values = values_of(reference)
-    null = _core.null_statistics(values, designs_of(reference, draws), build=build)
+    null = _core.null_fits(values, designs_of(reference, draws), build=build)
     fits = [_core.fit(values, designs_of(reference, [draw]), build=build) for draw in draws]
     converged = np.column_stack([fit.statistic for fit in fits])
     assert np.isfinite(null).all()
-    assert np.mean(np.abs(null - converged) <= 0.01 * converged) >= 0.99
+    assert np.mean(np.abs(null.statistic - converged) <= 0.01 * converged) >= 0.99
+    ranks = np.column_stack([fit.rank for fit in fits])
+    assert np.mean(np.abs(null.rank - ranks) <= 0.01 * ranks) >= 0.99
 
 
 @every_build

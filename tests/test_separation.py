@@ -10,9 +10,10 @@ COUNTS, TIME = standard()
 @pytest.mark.parametrize(("onset", "mean"), [(0.97, 50), (0.9, 5), (0.7, 50)])
 def test_genes_that_turn_on_late_are_found(onset, mean):
     values = negative_binomial(np.random.default_rng(0), mean, (len(TIME), 32))
-    table = run(values * (TIME.to_numpy() > onset)[:, None], TIME, size_factors=None).table
+    values *= (TIME.to_numpy() > onset)[:, None]
+    table = run(values, TIME, size_factors=None, n_subsamples=200).table
     assert table["counts_added"].all()
-    assert (table["p_parametric"] < 1e-3).all()
+    assert (table[["pvalue", "p_parametric"]] < 1e-3).all(axis=None)
     assert (table["qvalue"] < 0.05).all()
     assert table["log2_change"].between(5, 30).all()
 

@@ -11,8 +11,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import integrate, stats
 
 import ptde
-from ptde import tail
+from ptde import _core, engine, tail
 from ptde.chunk import LazyDesigns
+from ptde.dominance import FIRST_ROUND, SETTLED
 from ptde.knots import knot_rule
 from ptde.lineages import CellData, make_lineage
 from ptde.null import MIN_SUBSAMPLES, log_pvalue
@@ -41,9 +42,10 @@ def test_calibrated_on_a_chi_squared_null(zeros, level, low, high):
     assert low < (1 - zeros) * stats.chi2.sf(above, 2).mean() / level < high
 
 
-def test_the_closed_form_is_the_posterior_average():
+def test_the_closed_form_is_the_posterior_average(monkeypatch):
+    monkeypatch.setattr(tail, "_LEAST_SHARE", 1e-9)
     null = np.sort(np.random.default_rng(1).chisquare(1, 50))
-    threshold, top = null[-11], null[-10:]
+    threshold, top = null[-6], null[-5:]
 
     def average(statistic):
         rate, total = np.geomspace(1e-4, 50, 20_000), 0
@@ -58,7 +60,7 @@ def test_the_closed_form_is_the_posterior_average():
             total += weight * integrate.trapezoid(prior * np.exp(log_terms), rate)
         return total
 
-    expected = 11 / 51 * average(30) / average(threshold)
+    expected = 6 / 51 * average(30) / average(threshold)
     assert np.exp(along([30], null)[0]) == pytest.approx(expected, rel=1e-4)
 
 
@@ -131,6 +133,27 @@ def test_the_null_on_all_cells_ignores_other_genes_and_threads(family):
     together = ptde.pseudotime_de(counts, time, n_threads=2, **options).table
     apart = ptde.pseudotime_de(counts, time, genes=[129, 7, 1], n_threads=1, **options).table
     np.testing.assert_array_equal(apart["pvalue"], together["pvalue"].iloc[[129, 7, 1]])
+
+
+def test_only_small_p_values_get_every_permutation_of_all_cells(monkeypatch):
+    def pvalues():
+        options = {"size_factors": None, "n_subsamples": 300, "n_threads": 1}
+        return ptde.pseudotime_de(*with_one_huge_count(200), **options).table["pvalue"]
+
+    sizes, real = [], _core.null_fits
+
+    def counted(values, designs, *arguments):
+        sizes.append((values.shape[1], designs.count))
+        return real(values, designs, *arguments)
+
+    monkeypatch.setattr(_core, "null_fits", counted)
+    in_rounds = pvalues()
+    small = in_rounds <= SETTLED * (1 + 1e-12)
+    assert sizes == [(200, 300), (200, FIRST_ROUND), (small.sum(), 300)]
+    monkeypatch.setattr(engine, "FIRST_ROUND", 300)
+    at_once = pvalues()
+    np.testing.assert_allclose(in_rounds[small], at_once[small].clip(upper=SETTLED))
+    assert small[at_once <= 0.05].all()
 
 
 def test_all_cell_draws_keep_times_within_blocks():

@@ -2,7 +2,7 @@
 
 from ptde._core.builds import available_builds, build_info
 from ptde._core.design import Designs, Draw, Model
-from ptde._core.fitting import Fit, fit, null_statistics
+from ptde._core.fitting import Fit, NullFits, fit, null_fits
 from ptde._core.spline import MAX_KNOTS, MIN_KNOTS, basis
 
 __all__ = [
@@ -12,9 +12,10 @@ __all__ = [
     "Draw",
     "Fit",
     "Model",
+    "NullFits",
     "available_builds",
     "basis",
     "build_info",
     "fit",
-    "null_statistics",
+    "null_fits",
 ]

@@ -1,7 +1,7 @@
 """Fit genes to designs: carefully for the observed data, and quickly for the null."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,13 @@ class Fit:
     coefficients: Array  # η at the knots: no offset or covariates, the first level with counts
     covariance: Array
     converged: NDArray[np.bool_]
+
+
+class NullFits(NamedTuple):
+    """Genes × designs. The statistic is NaN where the fit failed."""
+
+    statistic: Array
+    rank: Array
 
 
 def _flat_fit(genes: Genes, quick: Packed) -> Array:
@@ -112,14 +119,14 @@ def fit(
     )
 
 
-def null_statistics(
+def null_fits(
     values: NDArray[Any],
     designs: Designs,
     n_threads: int = 1,
     on_progress: Progress | None = None,
     build: str | None = None,
-) -> Array:
-    """The statistic of each column of `values` under each design; NaN where the fit failed.
+) -> NullFits:
+    """Fit each column of `values` to each design.
 
     Fits are in single precision, and those that do not converge are made again in double.
     """
@@ -128,17 +135,17 @@ def null_statistics(
     start = _flat_fit(genes, Packed(genes, "single", genes.all))
     # A block takes as many passes as its slowest gene, so group genes of like information.
     order = np.argsort(start[:, Field.MEAN] / (1 + start[:, Field.DISPERSION] * genes.mean))
-    statistics = np.empty((len(order), designs.count, 1))
+    records = np.empty((len(order), designs.count, Field.EDF))
     width = 16 * max(1, _SLAB_VALUES // (16 * len(values)))
     for slab in np.split(order, range(width, len(order), width)):
         quick = Packed(genes, "single", slab)
         if model.suits_stand_ins:
             quick.tabulate(model, start)
-        statistics[slab] = quick.run(designs, Control(), start, on_progress)
-    failed = np.flatnonzero(np.isnan(statistics).any(axis=(1, 2)))
+        records[slab] = quick.run(designs, Control(), start, on_progress)
+    failed = np.flatnonzero(np.isnan(records[..., Field.STATISTIC]).any(axis=1))
     if len(failed):
         again = Packed(genes, "double", failed)
         for search in Search:
             control = Control(search=search, max_passes=_CAREFUL.max_passes)
-            statistics[failed] = again.run(designs, control, start, records=statistics[failed])
-    return statistics[:, :, 0]
+            records[failed] = again.run(designs, control, start, records=records[failed])
+    return NullFits(records[..., Field.STATISTIC], records[..., Field.RANK])

@@ -107,7 +107,6 @@ cdef void report(State* s, vec rank, vec noise) noexcept nogil:
     cdef vec penalty = dot(penalised, penalised, s.design.n_penalised) / (s.tau * noise + tiny())
     cdef vec cross, fixed = fixed_statistic(s, rank, &cross)
     cdef int j, field = COEFFICIENTS
-    write(s, RANK, rank)
     if s.cells.family == GAUSSIAN:
         write(s, DISPERSION, s.phi)
     else:
@@ -138,6 +137,7 @@ cdef vec conclude(State* s) noexcept nogil:
     """Write the records, and return the statistic."""
     cdef vec noise = s.phi if s.cells.family == GAUSSIAN else splat(1)
     cdef vec rank = test_rank(s), statistic
+    write(s, RANK, rank)
     if s.control.output != BRIEF:
         write(s, EDF, effective_df(s))
         report(s, rank, noise)

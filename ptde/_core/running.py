@@ -72,8 +72,8 @@ class Packed:
         if records is None:
             p = len(designs.model.columns) + designs.n_smooth
             size = Field.COEFFICIENTS + designs.model.n_levels + (p + 1) ** 2 + 1
-            shape = (len(self.chosen), designs.count, 1 if control.output == Output.BRIEF else size)
-            records = np.full(shape, np.nan)
+            size = Field.EDF if control.output == Output.BRIEF else size
+            records = np.full((len(self.chosen), designs.count, size), np.nan)
         job = batch.Batch(
             self.kernel,
             designs.table,

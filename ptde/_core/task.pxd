@@ -18,13 +18,13 @@ cpdef enum Search:
     FROM_ROUGH
 
 cpdef enum Output:
-    BRIEF       # the statistic
+    BRIEF       # the statistic and its rank
     ESTIMATES   # the whole record, but for the likelihood and what depends on it
     FULL
     TABLE       # no fit: fill the block's table
 
 cpdef enum Field:
-    # One gene's record. A brief record is the statistic alone, which is NaN if the fit failed.
+    # One gene's record. A brief one ends before EDF. The statistic is NaN if the fit failed.
     STATISTIC
     RANK
     EDF

@@ -112,7 +112,7 @@ def null_distribution(
 
 
 def _draw_null(ax: Any, null: Floats, fit: Any) -> None:
-    statistic, pvalue = fit["statistic"], fit["pvalue"]
+    statistic = fit["statistic"]
     law = p_values([statistic], null[None])
     positive = null[np.isfinite(null) & (null > ZERO)]
     end = max(np.quantile(positive, 0.999) if len(positive) else 0, 1.0)
@@ -131,7 +131,8 @@ def _draw_null(ax: Any, null: Floats, fit: Any) -> None:
         label = "fitted gamma" + (" mixture" if law.weight[0, 1] > 0 else "")
         label += f", p_parametric = {fit['p_parametric']:.2g}"
         ax.plot((edges[1:] + edges[:-1]) / 2, expected, color=canvas.colour(0), lw=2, label=label)
-    label = f"observed {statistic:.3g}{' (off scale)' if off_scale else ''}, pvalue = {pvalue:.2g}"
+    label = f"observed {statistic:.3g}{' (off scale)' if off_scale else ''}"
+    label += f", p_empirical = {fit['p_empirical']:.2g}"
     if off_scale:
         ax.plot(end, 0.05 * heights.max(), ">", color=canvas.colour(1), clip_on=False, label=label)
     else:
