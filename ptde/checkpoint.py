@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 
 from ptde.atomic import atomic_file
 from ptde.chunk import Columns
-from ptde.cluster import ptde_version
 from ptde.counts import Counts, Positions
 from ptde.fingerprint import fingerprint
 from ptde.inference import Failure
+from ptde.version import ptde_version
 from ptde.workers import Map
 
 MANIFEST = "ptde-checkpoint.json"

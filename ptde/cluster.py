@@ -18,9 +18,10 @@ from concurrent.futures import (
 )
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
+from ptde.version import ptde_version
 from ptde.workers import Map, run_batch, single_threaded
 
 # In flight at once. The first leaves work for a cluster that is still growing.
@@ -33,14 +34,6 @@ _TASK_SECONDS = 0.25
 # How many shared objects a worker keeps, and for how long after its last task.
 _MOST_HELD = 4
 _IDLE_SECONDS = 60.0
-
-
-@cache
-def ptde_version() -> str:
-    """Return the installed version."""
-    from importlib.metadata import version
-
-    return version("ptde")
 
 
 class Shared:

@@ -4,12 +4,12 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 import ptde
 from ptde.cli import demo, ouija, run
 from ptde.cli.messages import one_line
+from ptde.version import ptde_version
 
 _COMMANDS = {"run": run, "ouija": ouija, "demo": demo}
 
@@ -46,17 +46,9 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-class _Version(argparse.Action):
-    """Look the version up only when asked, so that commands also run from a source tree."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print(f"ptde {version('ptde')}")
-        parser.exit()
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ptde", description=ptde.__doc__)
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"ptde {ptde_version()}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="{run,ouija,demo}")
     for name, module in _COMMANDS.items():
         module.add_arguments(

@@ -9,13 +9,13 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ptde.atomic import atomic_file
+from ptde.version import ptde_version
 
 FORMAT_VERSION = 1
 RESULTS, PARAMETERS, REPORT = "results.csv", "parameters.json", "report.html"
@@ -67,7 +67,7 @@ def write(
     folder = arguments.out
     folder.mkdir(parents=True, exist_ok=True)
     options = json.loads(json.dumps(vars(arguments), default=str))
-    record = {"format_version": FORMAT_VERSION, "ptde_version": _version()}
+    record = {"format_version": FORMAT_VERSION, "ptde_version": ptde_version()}
     texts = {name: _csv(table) for name, table in tables.items()}
     texts[PARAMETERS] = json.dumps(record | {"options": options} | facts, indent=2) + "\n"
     for name, text in texts.items():
@@ -79,18 +79,11 @@ def write(
     if not arguments.no_report:
         used = {k: v for k, v in options.items() if v is not None and v is not False}
         try:
-            _replace(folder / REPORT, report({"ptde_version": _version()} | used))
+            _replace(folder / REPORT, report({"ptde_version": ptde_version()} | used))
             written.append(REPORT)
         except Exception as error:
             warnings.warn(f"The tables are saved, but there is no report: {error}", stacklevel=2)
     print(f"Wrote {', '.join(written)} in {folder}.")
-
-
-def _version() -> str:
-    try:
-        return version("ptde")
-    except PackageNotFoundError:
-        return "not installed"
 
 
 def _as_text(value: Any) -> Any:

@@ -7,7 +7,6 @@ import io
 from collections.abc import Callable, Mapping
 from functools import partial
 from html import escape
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from ptde.ouija import Fit
 from ptde.pl import canvas, sources
 from ptde.pl.curves import N_TOP
 from ptde.results import Result
+from ptde.version import ptde_version
 
 _TOP_ROWS = 30
 _MOST_LINEAGES = 8
@@ -191,7 +191,7 @@ def _page(title: str, sections: dict[str, str], parameters: Mapping[str, Any]) -
 </head>
 <body>
 <h1>{title}</h1>
-{_paragraph(f"ptde {version('ptde')}")}
+{_paragraph(f"ptde {ptde_version()}")}
 {body}
 </body>
 </html>

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ptde.labels import near_matches
+from ptde.version import ptde_version
 
 VERSION = 1
 _LONGEST_LIST = 100
@@ -40,8 +41,6 @@ def write(
     adata: Any, key: str, tool: str, record: dict[str, Any], entries: Entries, copy: bool
 ) -> Any:
     """Replace whatever an earlier run left under the key. Return the copy, if one is asked for."""
-    from importlib.metadata import version
-
     if copy:
         adata = _in_memory(adata)
     elif adata.is_view:
@@ -57,7 +56,7 @@ def write(
     adata.uns[key] = record | {
         "tool": tool,
         "version": VERSION,
-        "ptde_version": version("ptde"),
+        "ptde_version": ptde_version(),
         "entries": {slot: list(values) for slot, values in entries.items()},
     }
     return adata if copy else None
