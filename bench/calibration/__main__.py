@@ -20,7 +20,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--tests", nargs="*", default=OWN_TESTS, choices=TESTS, help="to run")
     parser.add_argument("--again", action="store_true", help="rerun these tests even if cached")
     parser.add_argument("--peer-python", default=sys.executable, help="has the peers installed")
-    parser.add_argument("--peer-genes", type=int, default=150, help="drawn from each data set")
+    parser.add_argument("--peer-genes", type=int, default=1000, help="drawn from each data set")
     parser.add_argument("--cache", type=Path, default=Path("build/calibration"))
     parser.add_argument("--figure", type=Path, help="for Q–Q plots; needs matplotlib")
     parser.add_argument("--n-threads", type=int)

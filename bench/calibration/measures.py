@@ -58,13 +58,15 @@ def judge(results: pd.DataFrame, test: str) -> dict[str, float]:
     }
 
 
-def lead(results: pd.DataFrame, peer: str) -> tuple[float, float]:
-    """The default's power less a peer's on the same rows, and its bootstrap standard error."""
+def lead(results: pd.DataFrame, peer: str) -> float:
+    """The default's power less a peer's, on the rows that the peer tested."""
     rows = results.dropna(subset=peer)
     ours, theirs, changing = (rows[name].to_numpy() for name in ("default", peer, "changing"))
+    return power(ours, changing) - power(theirs, changing)
 
-    def difference(at: Any) -> float:
-        return power(ours[at], changing[at]) - power(theirs[at], changing[at])
 
+def lead_error(results: pd.DataFrame, peer: str) -> float:
+    """The standard error of a lead, from resampling genes."""
+    rows = results.dropna(subset=peer)
     draws = np.random.default_rng(0).integers(len(rows), size=(_RESAMPLES, len(rows)))
-    return difference(slice(None)), float(np.std([difference(at) for at in draws], ddof=1))
+    return float(np.nanstd([lead(rows.iloc[at], peer) for at in draws], ddof=1))

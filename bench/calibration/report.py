@@ -5,11 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .measures import judge, lead, mean_with_error, with_error
-from .peers import PEERS
+from .measures import judge, lead, lead_error, mean_with_error, with_error
+from .study import OTHERS
 
 Results = dict[str, list[pd.DataFrame]]
-COLUMNS = ("default", "published", "p_fixed", "linear", *PEERS)
+COLUMNS = ("default", "published", "p_fixed", *OTHERS)
+# With fewer data sets, a lead's standard error comes from resampling genes.
+_ENOUGH_FOR_SCATTER = 5
+_COLOURS = dict(zip(COLUMNS, ["k", "C1", "C0", "C2", "C4", "C3"], strict=False))
 MEASURES = {
     "fdp": "False discovery proportion at a nominal 5%",
     "size": "Flat genes with p ≤ 0.05",
@@ -33,7 +36,7 @@ def tables(results: Results) -> str:
             for name, runs in results.items()
         ]
         parts.append(_table(title, ["Scenario (data sets)", *COLUMNS], rows))
-    others = ["linear", *PEERS]
+    others = COLUMNS[1:]
     rows = [[name, *(_lead(runs, peer) for peer in others)] for name, runs in results.items()]
     parts.append(_table("The default's lead in power", ["Scenario", *others], rows))
     return "\n\n".join(parts)
@@ -43,8 +46,11 @@ def _lead(runs: list[pd.DataFrame], peer: str) -> str:
     both = [r for r in runs if peer in r and "default" in r and r["changing"].any()]
     if not both:
         return "–"
-    leads, errors = np.transpose([lead(r, peer) for r in both])
-    return with_error(leads.mean(), np.linalg.norm(errors) / len(both))
+    leads = [lead(r, peer) for r in both]
+    if len(both) >= _ENOUGH_FOR_SCATTER:
+        return mean_with_error(leads)
+    error = np.linalg.norm([lead_error(r, peer) for r in both]) / len(both)
+    return with_error(float(np.mean(leads)), float(error))
 
 
 def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
@@ -60,14 +66,14 @@ def qq_plots(results: Results, path: Path) -> None:
     figure = Figure(figsize=(10, 2.3 * n_rows + 0.6), layout="constrained")
     axes = figure.subplots(n_rows, 4, sharex=True, sharey=True, squeeze=False).ravel()
     for ax, (name, runs) in zip(axes, results.items(), strict=False):
-        flat = pd.concat(runs).query("~changing").reindex(columns=COLUMNS)
+        flat = pd.concat(runs).query("~changing").reindex(columns=list(_COLOURS))
         ax.axline((0, 0), slope=1, color="0.75", linewidth=1)
-        for test, colour in zip(COLUMNS, ["k", "C1", "C0", "C2", "C4", "C3"], strict=True):
+        for test, colour in _COLOURS.items():
             p = np.sort(flat[test].dropna())
             expected = -np.log10(np.arange(1, len(p) + 1) / (len(p) + 1))
             style = {"linewidth": 2, "zorder": 3} if test == "default" else {"linewidth": 1}
             ax.plot(expected, -np.log10(p.clip(1e-300)), color=colour, label=test, **style)
-        ax.set(title=name, xlim=(0, 4.5), ylim=(0, 7))
+        ax.set(title=name, xlim=(0, 5.2), ylim=(0, 8))
     for ax in axes[len(results) :]:
         ax.remove()
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)

@@ -41,7 +41,7 @@ class Scenario:
 
     draw: Callable[[int], Data]
     repeats: int
-    n_subsamples: int = 100
+    n_subsamples: int = 1000
 
 
 def simulated(
@@ -98,28 +98,31 @@ _PAPER: dict[str, dict[str, Any]] = {
     "fork": {"topology": "fork", "n_cells": 750},
 }
 _WEAK_RISES = {"changing": 0.3, "rising": 1, "shapes": "monotone", "log2_effect": (0.2, 0.6)}
+_WEAK_PEAKS = {"shapes": "transient", "log2_effect": (0.3, 1.0)}
 _DONORS = partial(simulated, along="truth", n_donors=6)
 _HIGH = partial(simulated, n_genes=5000, dispersion="high")
 
 SIMULATED = {
     **{
-        f"{name}-{along}": Scenario(partial(simulated, along=along, n_genes=5000, **options), 2)
+        f"{name}-{along}": Scenario(partial(simulated, along=along, n_genes=5000, **options), 10)
         for name, options in _PAPER.items()
         for along in ("slingshot", "graph")
     },
-    "high-slingshot-1000": Scenario(_HIGH, 2, n_subsamples=1000),
-    "no-trajectory": Scenario(partial(simulated, n_cells=200, n_genes=200, changing=0), 40),
-    "weak": Scenario(partial(simulated, log2_effect=(0.3, 1.0)), 15),
-    "depth-drift": Scenario(partial(simulated, depth_drift=2), 5),
-    "donors": Scenario(_DONORS, 24),
-    "donors-1000": Scenario(_DONORS, 8, n_subsamples=1000),
-    "weak-rises": Scenario(partial(simulated, along="truth", **_WEAK_RISES), 8),
-    "few": Scenario(partial(simulated, along="truth", changing=0.02), 20),
+    "high-slingshot-100": Scenario(_HIGH, 10, n_subsamples=100),
+    "no-trajectory": Scenario(partial(simulated, n_cells=200, n_genes=200, changing=0), 400),
+    "weak": Scenario(partial(simulated, log2_effect=(0.3, 1.0)), 60),
+    "depth-drift": Scenario(partial(simulated, depth_drift=2), 20),
+    "donors": Scenario(_DONORS, 40),
+    "donors-100": Scenario(_DONORS, 40, n_subsamples=100),
+    "weak-rises": Scenario(partial(simulated, along="truth", **_WEAK_RISES), 80),
+    "weak-peaks": Scenario(partial(simulated, along="truth", **_WEAK_PEAKS), 30),
+    "sparse": Scenario(partial(simulated, mean=0.2, mean_sd=1.5, log2_effect=(1, 3)), 20),
+    "few": Scenario(partial(simulated, along="truth", changing=0.02), 120),
 }
 REAL = {
-    "fucci": Scenario(fucci, 10),
-    "lps": Scenario(partial(shuffled, name="lps"), 10),
-    "paul": Scenario(partial(shuffled, name="paul", column="pseudotime1"), 4),
-    "pancreas": Scenario(partial(shuffled, name="pancreas"), 6),
+    "fucci": Scenario(fucci, 30),
+    "lps": Scenario(partial(shuffled, name="lps"), 30),
+    "paul": Scenario(partial(shuffled, name="paul", column="pseudotime1"), 20),
+    "pancreas": Scenario(partial(shuffled, name="pancreas"), 30),
 }
 SCENARIOS = SIMULATED | REAL

@@ -17,7 +17,10 @@ from .scenarios import Data, Scenario
 
 PUBLISHED: dict[str, Any] = {"gene_folds": 0, "size_factors": None, "knots": "even"}
 OWN_TESTS = ("ptde", "published", "linear")
-TESTS = (*OWN_TESTS, *peers.PEERS)
+# pseudotimede-py with its own null, which costs a whole fit for each subsample.
+PERMUTED, PEER_SUBSAMPLES = "pseudotimede-py-permuted", 100
+OTHERS = ("linear", *peers.PEERS, PERMUTED)
+TESTS = ("ptde", "published", *OTHERS)
 
 
 @dataclass
@@ -107,8 +110,21 @@ class Study:
         genes = np.sort(
             np.random.default_rng([self.seed, 2]).permutation(counts.shape[1])[: self.peer_genes]
         )
-        outcome = peers.run(test, self.peer_python, *inputs, genes, terms)
+        subsamples = self._subsamples(time).to_numpy() if test == PERMUTED else None
+        peer = test.removesuffix("-permuted")
+        outcome = peers.run(peer, self.peer_python, *inputs, genes, terms, subsamples)
         return pd.Series(outcome.pvalues, counts.columns[genes])
+
+    def _subsamples(self, time: pd.Series) -> pd.DataFrame:
+        """A lineage's cells x subsamples: the method's own, or 80% of the given times."""
+        if isinstance(self.pseudotime, ptde.Ensemble):
+            table = self.pseudotime.of_lineage(time.name).iloc[:, :PEER_SUBSAMPLES]
+        else:
+            rng = np.random.default_rng([self.seed, 3])
+            table = pd.DataFrame(
+                {b: time.sample(frac=0.8, random_state=rng) for b in range(PEER_SUBSAMPLES)}
+            )
+        return table.reindex(time.index)
 
 
 def _stacked(lineages: list[Any]) -> Any:
