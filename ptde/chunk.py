@@ -100,7 +100,7 @@ def run_chunk(
         for name in tested.keys() - {"n_null_failed"}:
             tested[name] = np.where(failed, np.nan, tested[name])
         if comparison.keep_null:
-            tested["null"] = null.statistic
+            tested |= {"null": null.statistic, "null_ranks": null.rank.astype(np.float32)}
         columns |= _spread(tested, genes, len(status))
     return columns
 
@@ -245,7 +245,7 @@ def gather(parts: Iterable[tuple[NDArray[np.intp], Columns]], n_rows: int) -> Co
     for rows, columns in parts:
         for name, values in columns.items():
             if name not in whole:
-                dtype = object if values.dtype == object else float
+                dtype = values.dtype if values.dtype in (object, np.float32) else float
                 whole[name] = np.full((n_rows, *values.shape[1:]), np.nan, dtype=dtype)
             whole[name][rows] = values
     return whole

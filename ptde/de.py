@@ -108,7 +108,7 @@ def pseudotime_de(
     min_topology_support
         With a method, it is an error if a smaller share of subsamples agrees with the full data.
     keep_null
-        Whether to keep the null statistics in the result.
+        Whether to keep the null statistics and their ranks in the result.
     rng
         A seed or a NumPy Generator for the subsamples and permutations.
     n_threads
@@ -217,7 +217,8 @@ def pseudotime_de(
     used_factors = pd.Series(factors, index=matrix.cell_names, name="size_factor")
     return Result(
         table=results.gene_table(names, [each.name for each in lineages], parts, family),
-        null_statistics=results.stacked_null(parts),
+        null_statistics=results.stacked(parts, "null"),
+        null_ranks=results.stacked(parts, "null_ranks"),
         lineages=_lineage_report(lineages, times),
         pseudotime=_used_times(lineages, times, matrix.cell_names),
         size_factors=None if size_factors is None else used_factors,

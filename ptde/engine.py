@@ -197,7 +197,8 @@ def _test_genes(
 ) -> Generator[tuple[Positions, Columns], None, None]:
     """Yield rows of `genes` with their results, as they are finished."""
     n_cells, count = run.counts.shape[0], run.settings.n_subsamples
-    chunks, n_workers = run.plan(len(genes), max(n_cells, count))
+    # A null fit gives a statistic and a rank.
+    chunks, n_workers = run.plan(len(genes), max(n_cells, 2 * count))
     cells = None if len(lineage.cells) == n_cells else lineage.cells
     blocks = run.counts.gene_blocks([genes[rows] for rows in chunks], cells)
     shared = run.comparison(lineage, count)

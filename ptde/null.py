@@ -50,7 +50,7 @@ def p_values(
 ) -> NullTest:
     """Test each gene's statistic against its row of ``null`` (genes × subsamples).
 
-    Given the ``ranks`` of the statistics and of the null, ``pvalue`` compares adjusted statistics.
+    ``pvalue`` needs the ``ranks`` of the statistics and of the null, unless all are 1.
     A null value that is NaN or infinite is a failed fit, and counts against the gene.
     A NaN statistic gives NaN p-values. A gene's result does not depend on the other genes.
     """

@@ -78,8 +78,9 @@ class Result:
     ----------
     table
         A row for each gene and lineage, indexed by gene: lineage by lineage, in input order.
-    null_statistics
-        Rows of `table` x subsamples with `keep_null=True`, else None. NaN marks a failed fit.
+    null_statistics, null_ranks
+        Rows of `table` x subsamples with `keep_null=True`, else None. A failed fit's statistic
+        is NaN.
     lineages
         For each lineage: the cells used and left out, its range, and how knots were placed.
     pseudotime
@@ -99,6 +100,7 @@ class Result:
 
     table: pd.DataFrame
     null_statistics: NDArray[np.float64] | None
+    null_ranks: NDArray[np.float32] | None
     lineages: pd.DataFrame
     pseudotime: pd.DataFrame
     size_factors: pd.Series[float] | None
@@ -195,13 +197,13 @@ def lineage_curves(axis: Axis, columns: Columns, log_link: bool) -> LineageCurve
     return LineageCurves(axis, missing[:, 0], missing, log_link)
 
 
-def stacked_null(parts: Sequence[Columns]) -> NDArray[np.float64] | None:
-    """Stack the lineages' null statistics, where they were kept, in the order of the table."""
+def stacked(parts: Sequence[Columns], name: str) -> NDArray[Any] | None:
+    """Stack one of the lineages' columns, where it was kept, in the order of the table."""
     if len(parts) == 1:
-        return parts[0].get("null")
+        return parts[0].get(name)
     rows = np.arange(len(parts) * len(parts[0]["status"])).reshape(len(parts), -1)
-    kept = ((rows[i], {"null": part["null"]}) for i, part in enumerate(parts) if "null" in part)
-    return gather(kept, rows.size).get("null")
+    kept = ((rows[i], {name: part[name]}) for i, part in enumerate(parts) if name in part)
+    return gather(kept, rows.size).get(name)
 
 
 def signed_score(

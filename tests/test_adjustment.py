@@ -43,11 +43,13 @@ def test_at_any_rank_pvalue_falls_as_the_statistic_rises(rank, n_null, seed):
     assert (np.diff(log_p[log_p < -0.5]) < 0).all()
 
 
-def test_the_null_fits_pay_for_their_own_ranks(monkeypatch):
+def test_the_null_on_all_cells_pays_for_its_ranks_too(monkeypatch):
     kept, real = [], _core.null_fits
     monkeypatch.setattr(_core, "null_fits", lambda *given: kept.append(real(*given)) or kept[-1])
-    table = run(*standard()).table
-    (null,) = kept
+    counts, time = standard()
+    counts.iloc[0] = 10_000
+    table = run(counts, time, size_factors=None).table
+    _, null = kept
     test = p_values(table["statistic"], null.statistic, ranks=(table["rank"], null.rank))
     np.testing.assert_allclose(table["pvalue"], test.pvalue)
 

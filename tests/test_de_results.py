@@ -28,7 +28,9 @@ def test_the_columns_agree_with_each_other(result):
     dropout = ["dropout_intercept", "dropout_slope"]
     assert table.drop(columns=dropout).notna().all(axis=None)
     assert table[dropout].isna().all(axis=None)
-    test = p_values(table["statistic"], result.null_statistics)
+    ranks = table["rank"], result.null_ranks
+    test = p_values(table["statistic"], result.null_statistics, ranks=ranks)
+    np.testing.assert_allclose(table["pvalue"], test.pvalue, rtol=1e-4)  # ranks are kept in float32
     np.testing.assert_array_equal(table["p_parametric"], test.p_parametric)
     np.testing.assert_allclose(10 ** table["log10_pvalue"], table["pvalue"])
     np.testing.assert_allclose(table["qvalue"], stats.false_discovery_control(table["pvalue"]))

@@ -49,7 +49,8 @@ def assert_same_result(got, expected):
     assert_frame_equal(got.curves(), expected.curves(), check_exact=True)
     assert_frame_equal(got.lineages, expected.lineages, check_index_type=False)
     np.testing.assert_array_equal(got.pseudotime, expected.pseudotime)
-    for name in ("null_statistics", "size_factors", "empty_cells", "n_subsamples", "protection"):
+    nulls = "null_statistics", "null_ranks"
+    for name in (*nulls, "size_factors", "empty_cells", "n_subsamples", "protection"):
         np.testing.assert_array_equal(getattr(got, name), getattr(expected, name))
 
 
@@ -269,3 +270,12 @@ def test_errors_name_the_cause(annotated):
     adata.uns["ptde"]["version"] = 2
     with pytest.raises(ValueError, match="has version 2"):
         ptde.tl.get_result(adata)
+
+
+def test_a_record_without_null_ranks_opens(adata):
+    ptde.tl.pseudotime_de(adata, "t", keep_null=True, **QUICK)
+    whole = ptde.tl.get_result(adata)
+    del adata.uns["ptde"]["null_ranks"]
+    got = ptde.tl.get_result(adata)
+    assert got.null_ranks is None
+    np.testing.assert_array_equal(got.null_statistics, whole.null_statistics)

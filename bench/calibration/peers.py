@@ -87,7 +87,9 @@ def _pseudotimede(adata: Any, inputs: Any) -> Callable[[], Any]:
             return chi2.sf(observed, 5)
         replicates = [pd.Series(column, time.index).dropna() for column in inputs["subsamples"].T]
         null = peer.run_null_fits(adata, replicates, genes, device="cpu")
-        return peer.summarize_calibration(observed, null)["p_empirical"]
+        p = peer.summarize_calibration(observed, null)["p_empirical"]
+        # Many genes share the least p-value, 1 / (B + 1). Let the statistic order them.
+        return p * (1 - 1e-6 * observed.rank(pct=True))
 
     return test
 

@@ -18,6 +18,7 @@ from ptde.results import LineageCurves, Result, Source
 from ptde.tl import _ensemble, _store
 
 _TOOL = "pseudotime_de"
+_NULL = ("null_statistics", "null_ranks")
 _IN_VAR = ("pvalue", "qvalue", "log2_change", "peak_time")
 _NOT_TESTED = {"status": "not tested", "family": "", "counts_added": False}
 
@@ -85,10 +86,12 @@ def get_result(adata: Any, key: str = "ptde") -> Result:
     cells = adata.obs_names
     times = np.asarray(_store.entry(adata, "obsm", f"{key}_pseudotime"))
     by_cell = _store.entry(adata, "obsm", f"{key}_cells")
-    null, ensemble = record.get("null_statistics"), record.get("ensemble")
+    null = {name: np.concatenate(record[name][:, rows]) for name in _NULL if name in record}
+    ensemble = record.get("ensemble")
     return Result(
         table=_long_table(wide, names, json.loads(record["columns"])),
-        null_statistics=None if null is None else np.concatenate(null[:, rows]),
+        null_statistics=null.get("null_statistics"),
+        null_ranks=null.get("null_ranks"),
         lineages=record["lineages"].set_axis(names.set_names("lineage")),
         pseudotime=pd.DataFrame(times, cells, names),
         size_factors=by_cell["size_factor"].set_axis(cells) if "size_factor" in by_cell else None,
@@ -155,8 +158,9 @@ def _unaligned(result: Result) -> dict[str, Any]:
             for i, fit in enumerate(result._curves.values())
         },
     }
-    if (null := result.null_statistics) is not None:
-        record["null_statistics"] = null.reshape(len(names), len(result._genes), null.shape[1])
+    for name in _NULL:
+        if (null := getattr(result, name)) is not None:
+            record[name] = null.reshape(len(names), len(result._genes), null.shape[1])
     return record
 
 
