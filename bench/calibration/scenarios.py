@@ -104,7 +104,9 @@ _HIGH = partial(simulated, n_genes=5000, dispersion="high")
 
 SIMULATED = {
     **{
-        f"{name}-{along}": Scenario(partial(simulated, along=along, n_genes=5000, **options), 10)
+        f"{name}-{along}": Scenario(
+            partial(simulated, along=along, n_genes=5000, **options), 30 if name == "high" else 10
+        )
         for name, options in _PAPER.items()
         for along in ("slingshot", "graph")
     },
