@@ -91,7 +91,7 @@ def run_chunk(
         null = _null(own, fits, comparison.null, n_threads, on_progress)
         tested = _test(fits, null)
         if len(few := np.flatnonzero(dominated(own, comparison.model))):
-            fits = _rows(fits, few)
+            fits = rows_of(fits, few)
             log_p = _on_all_cells(_take(own, few), fits, comparison, n_threads, on_progress)
             tested["log10_pvalue"][few] = log_p / np.log(10)
         tested["pvalue"] = 10 ** tested["log10_pvalue"]
@@ -127,7 +127,7 @@ def _on_all_cells(
     log_p, left, cap = np.empty(values.shape[1]), np.arange(values.shape[1]), 0.0
     for designs in comparison.all_cells:
         if len(left):
-            own = _rows(fits, left)
+            own = rows_of(fits, left)
             null = _null(_take(values, left), own, designs(), n_threads, poll)
             found = log_pvalue(own["statistic"], null.statistic, ranks=(own["rank"], null.rank))
             # The cap keeps the order: no p-value passes one that an earlier round settled.
@@ -173,7 +173,7 @@ def _fit_observed(
         fit = _fit(_take(values, genes), comparison, chosen, n_threads)
         good = fit.pop("converged") & np.isfinite(fit["statistic"])
         status[genes[~good]] = "fit failed"
-        columns |= _spread({name: fit[name][good] for name in fit}, genes[good], len(status))
+        columns |= _spread(rows_of(fit, good), genes[good], len(status))
     return columns
 
 
@@ -231,7 +231,8 @@ def _take(values: NDArray[Any], genes: NDArray[np.intp]) -> NDArray[Any]:
     return values if len(genes) == values.shape[1] else values.take(genes, axis=1)
 
 
-def _rows(columns: Columns, genes: NDArray[np.intp]) -> Columns:
+def rows_of(columns: Columns, genes: NDArray[Any]) -> Columns:
+    """Return every column's entries for these genes."""
     return {name: column[genes] for name, column in columns.items()}
 
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from ptde import _core
 from ptde.checkpoint import Checkpoint
-from ptde.chunk import Columns, Comparison, LazyDesigns, fit_fold, gather, run_chunk
+from ptde.chunk import Columns, Comparison, LazyDesigns, fit_fold, gather, rows_of, run_chunk
 from ptde.cluster import Cluster, Shared, Task
 from ptde.counts import Counts, Positions
 from ptde.dominance import FIRST_ROUND
@@ -204,8 +204,7 @@ def _test_genes(
     shared = run.comparison(lineage, count)
 
     def work(rows: Positions, block: NDArray[np.floating]) -> Chunk:
-        own = None if held_out is None else {name: held_out[name][rows] for name in held_out}
-        return shared, block, own
+        return shared, block, None if held_out is None else rows_of(held_out, rows)
 
     with closing(_run_stage(run, _test_stage, map(work, chunks, blocks), n_workers)) as done:
         for index, columns in done:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
 GENES_IN_ROWS = "The counts seem to have genes in rows: pass cells x genes (counts.T)."
 _POSITION = "position"
+
+
+def lineage_names(known: Collection[Any], lineage: Any) -> list[Any]:
+    """Return the chosen lineage, or all of them."""
+    if lineage is None:
+        return list(known)
+    if lineage not in known:
+        raise ValueError(f"There is no lineage {lineage!r}. {near_matches(lineage, known)}")
+    return [lineage]
 
 
 def near_matches(name: object, known: Iterable[object]) -> str:

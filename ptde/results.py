@@ -15,7 +15,7 @@ from ptde.chunk import OK, Columns, gather
 from ptde.curves import evaluate_curves
 from ptde.ensemble import Ensemble
 from ptde.families import KERNEL_FAMILIES
-from ptde.labels import gene_positions, near_matches
+from ptde.labels import gene_positions, lineage_names
 from ptde.lineages import Axis
 
 COLUMNS = [
@@ -128,15 +128,12 @@ class Result:
         a cyclic curve repeats. Numeric covariates are at their mean, and others at their first
         level. Under the Gaussian family all are on the values' scale, and `log_mean` is `mean`.
         """
-        if lineage is not None and lineage not in self._curves:
-            hint = near_matches(lineage, self._curves)
-            raise ValueError(f"There is no lineage {lineage!r}. {hint}")
+        names = lineage_names(self._curves, lineage)
         if grid is not None:
             grid = np.atleast_1d(np.asarray(grid, dtype=float))
             if grid.ndim != 1 or not grid.size or not np.isfinite(grid).all():
                 raise ValueError("grid must be a vector of finite pseudotimes.")
         rows = gene_positions(self._genes, genes)
-        names = self._curves if lineage is None else [lineage]
         return pd.concat([self._curve_table(name, rows, grid) for name in names])
 
     def _curve_table(self, name: Any, rows: NDArray[np.intp], grid: Any) -> pd.DataFrame:

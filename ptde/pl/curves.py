@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ptde.counts import as_counts
 from ptde.covariates import terms_of
 from ptde.knots import Floats
+from ptde.labels import lineage_names
 from ptde.pl import canvas, sources
 from ptde.pl.cells import Cells, cell_rows, gene_column, on_curve_scale
 from ptde.results import Result
@@ -52,7 +53,7 @@ def gene_curves(
         Axes to draw on, one for each gene.
     """
     result = sources.result_of(data, key)
-    names = sources.lineage_names(result.lineages.index, lineage)
+    names = lineage_names(result.lineages.index, lineage)
     positions = sources.chosen_genes(result, genes, names, N_TOP)
     canvas.check_panels(len(positions))
     shown: list[dict[Any, Cells]] = [{} for _ in positions]
@@ -84,7 +85,7 @@ def compare_families(
     axes = canvas.panels(ax, len(fits), (4.2, 3.4))
     for panel, (source, key) in zip(axes, fits, strict=True):
         result = sources.result_of(source, key)
-        names = sources.lineage_names(result.lineages.index, options.get("lineage"))
+        names = lineage_names(result.lineages.index, options.get("lineage"))
         gene_curves(source, gene, key=key, ax=panel, **options)
         rows = result.table[result.table["lineage"].isin(names)].loc[[gene]]
         families = " and ".join(_FAMILIES[name] for name in rows["family"].unique())
@@ -150,7 +151,7 @@ def _draw_gene(
         _count_scale(ax)
     heights = []
     for name in names:
-        color = canvas.colour(list(result.lineages.index).index(name))
+        color = sources.lineage_colour(result.lineages.index, name)
         if (cells := points.get(name)) is not None:
             heights.append(cells.values / cells.exposure)
             canvas.scatter_cells(ax, cells.time, heights[-1], color)

@@ -10,6 +10,7 @@ import pandas as pd
 from ptde.checks import whole_number
 from ptde.ensemble import Ensemble
 from ptde.knots import Floats
+from ptde.labels import lineage_names
 from ptde.pl import canvas, sources
 
 _MOST_CELLS = 1000
@@ -26,10 +27,10 @@ def pseudotime_uncertainty(
     """
     ensemble = _ensemble(data, key)
     full = pd.DataFrame(ensemble.pseudotime)
-    names = sources.lineage_names(full.columns, lineage)
+    names = lineage_names(full.columns, lineage)
     axes = canvas.panels(ax, len(names), (5, 3.8))
     for panel, name in zip(axes, names, strict=True):
-        color = canvas.colour(list(full.columns).index(name))
+        color = sources.lineage_colour(full.columns, name)
         _draw_spread(panel, full[name], ensemble.of_lineage(name), ensemble.cyclic, color)
         if full.shape[1] > 1:
             panel.set_title(sources.lineage_label(name))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ptde.knots import Floats
-from ptde.labels import gene_positions
+from ptde.labels import gene_positions, lineage_names
 from ptde.pl import canvas, sources
 from ptde.results import Result
 
@@ -99,7 +99,7 @@ def heatmap(
 
 
 def _one_lineage(result: Result, lineage: Any) -> Any:
-    names = sources.lineage_names(result.lineages.index, lineage)
+    names = lineage_names(result.lineages.index, lineage)
     if len(names) > 1:
         raise ValueError(f"A heatmap shows one lineage: pass lineage=, one of {names}.")
     return names[0]

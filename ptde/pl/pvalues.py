@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from ptde.knots import Floats
-from ptde.labels import gene_positions
+from ptde.labels import gene_positions, lineage_names
 from ptde.null import ZERO, p_values
 from ptde.pl import canvas, sources
 from ptde.results import Result
@@ -96,7 +96,7 @@ def null_distribution(
             "subsamples. Adding genes=[...] makes that quick."
         )
     positions = gene_positions(result._genes, gene)
-    names = sources.lineage_names(result.lineages.index, lineage)
+    names = lineage_names(result.lineages.index, lineage)
     rows = np.concatenate([sources.lineage_rows(result, name)[positions] for name in names])
     status = result.table["status"].to_numpy()[rows]
     if not (status == "ok").any():
@@ -159,11 +159,11 @@ def _log10_p(
     if column == "pvalue":
         log_p = result.table["log10_pvalue"].to_numpy(float)
     found = []
-    for name in sources.lineage_names(result.lineages.index, lineage):
+    for name in lineage_names(result.lineages.index, lineage):
         own = log_p[sources.lineage_rows(result, name)]
         own = own[np.isfinite(own)]
         label = f"{len(own):,} genes"
         if len(result.lineages) > 1:
             label = f"{sources.lineage_label(name)}: {label}"
-        found.append((canvas.colour(list(result.lineages.index).index(name)), label, own))
+        found.append((sources.lineage_colour(result.lineages.index, name), label, own))
     return column, found

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ptde import tl
 from ptde.labels import align, gene_positions, near_matches
 from ptde.ouija import Fit
-from ptde.pl.canvas import text
+from ptde.pl.canvas import colour, text
 from ptde.results import Result
 
 DE_KEY, OUIJA_KEY = "ptde", "ouija"
@@ -52,13 +52,9 @@ def stored_layer(adata: Any, key: str | None) -> str | None:
     return None if layer == "None" else str(layer)
 
 
-def lineage_names(known: pd.Index[Any], lineage: Any) -> list[Any]:
-    """Return the chosen lineage, or all of them."""
-    if lineage is None:
-        return list(known)
-    if lineage not in known:
-        raise ValueError(f"There is no lineage {lineage!r}. {near_matches(lineage, known)}")
-    return [lineage]
+def lineage_colour(known: pd.Index[Any], name: Any) -> str:
+    """Return a lineage's colour, which is the same whichever others are drawn."""
+    return colour(list(known).index(name))
 
 
 def lineage_label(name: Any) -> str:
